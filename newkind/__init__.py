@@ -1,0 +1,1 @@
+"""Sort unlabelled images into known and newly discovered classes."""

@@ -1,0 +1,1 @@
+"""Packing, training and export. Importing this package does not import torch."""

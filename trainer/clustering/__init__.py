@@ -1,0 +1,1 @@
+"""Clustering of frozen features, the number of classes, and accuracy."""

@@ -1,0 +1,1 @@
+"""From files to shards, and from shards to batches."""

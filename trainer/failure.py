@@ -1,0 +1,46 @@
+"""Turning what the user can fix into one message and exit status 2."""
+
+import errno
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..serving.errors import UserError
+
+USER_ERROR_STATUS = 2
+TRAIN_EXTRA = {"torch", "timm", "webdataset", "sklearn", "onnx", "onnxscript", "safetensors"}
+_FIXES = {
+    errno.ENOSPC: "Free some space and run the same command again.",
+    errno.EDQUOT: "Free some space and run the same command again.",
+    errno.EACCES: "Change its permissions, or use another place.",
+    errno.EROFS: "Use a place that can be written to.",
+    errno.ENOTDIR: "A file stands where that path needs a folder; use another path.",
+    errno.EEXIST: "A file stands where that path needs a folder; use another path.",
+    errno.EISDIR: "Give the path of a file.",
+}
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for an error that the user can fix; None for a fault of ours."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in TRAIN_EXTRA:
+        return (
+            f"This command needs {error.name}, which comes with the `train` extra. "
+            "In the checkout, run: pip install '.[train]'"
+        )
+    if isinstance(error, OSError) and error.errno in _FIXES:
+        place = f": {error.filename2 or error.filename}" if error.filename else ""
+        return f"{error.strerror}{place}. {_FIXES[error.errno]}"
+    return None
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr, flush=True)
+        sys.exit(USER_ERROR_STATUS)

@@ -1,0 +1,1 @@
+"""The network: a frozen prefix, a trainable tail, and heads."""
