@@ -1,0 +1,121 @@
+"""An ONNX Runtime session that runs where it was asked to, or not at all."""
+
+import ctypes
+import math
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from .errors import UserError
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+
+import onnxruntime as ort
+
+Device = Literal["cpu", "cuda"]
+
+INPUT = "images"
+OUTPUTS = ("embedding", "scores")
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_ERRORS_ONLY = 3
+
+
+class Session:
+    """uint8 [n, S, S, 3] to (embeddings [n, D], scores [n, K]). Safe to share between threads."""
+
+    def __init__(
+        self, graph: bytes, device: Device = "cpu", *, gpu: int = 0, threads: int | None = None
+    ) -> None:
+        self.device = device
+        self.provider = PROVIDERS[device]
+        threads = threads or cpu_count()
+        options = ort.SessionOptions()
+        options.log_severity_level = _ERRORS_ONLY
+        options.intra_op_num_threads = threads if device == "cpu" else 1
+        # A spinning thread takes its core from the decoders.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if device == "cuda":
+            self._session = _on_cuda(graph, options, gpu)
+        else:
+            self._session = ort.InferenceSession(graph, options, providers=[self.provider])
+        self._lanes = ThreadPoolExecutor(threads, thread_name_prefix="newkind-lane")
+
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.device == "cuda" or len(pixels) == 1:
+            return self.run_together(pixels)
+        # On a CPU the images run apart, side by side. One image's activations stay in the
+        # cache, and int8 scales them by their own range, so batch-mates cannot affect an answer.
+        embeddings, scores = zip(*self._lanes.map(self.run_together, pixels[:, None]), strict=True)
+        return np.concatenate(embeddings), np.concatenate(scores)
+
+    def run_together(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One pass of the graph. With IO binding, a GPU makes one copy in and one out."""
+        binding = self._session.io_binding()
+        pixels = np.ascontiguousarray(pixels)
+        binding.bind_cpu_input(INPUT, pixels)
+        for name in OUTPUTS:
+            binding.bind_output(name)
+        self._session.run_with_iobinding(binding)
+        embeddings, scores = binding.copy_outputs_to_cpu()
+        return embeddings, scores
+
+
+def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.InferenceSession:
+    cuda = PROVIDERS["cuda"]
+    if gpu >= gpu_count():
+        raise UserError(
+            "CUDA was asked for, but no NVIDIA GPU is visible. Check `nvidia-smi` and "
+            "CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
+    if cuda in ort.get_available_providers():
+        ort.preload_dlls()  # finds the CUDA libraries that pip installed
+        # The default search for convolution algorithms stalls on each new batch size.
+        settings = {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
+        session = ort.InferenceSession(graph, options, providers=[(cuda, settings)])
+        session.disable_fallback()
+        if cuda in session.get_providers():  # it falls back to the CPU without raising
+            return session
+    raise UserError(
+        "A GPU is visible, but ONNX Runtime could not start CUDA on it. Install its libraries "
+        "with `pip install 'onnxruntime-gpu[cuda,cudnn]'`, or use --device cpu."
+    )
+
+
+def gpu_count() -> int:
+    """Ask the driver. ONNX Runtime lists CUDA as available even with no GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def cpu_count() -> int:
+    """The cores that we may use: by affinity, a container's quota and OMP_NUM_THREADS."""
+    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        limits.append(int(wanted))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):  # no cgroup, or a quota of "max"
+        pass
+    return max(1, min(limits))
+
+
+def probe(session: Session, size: int) -> np.ndarray:
+    """A sample of the outputs on two fixed patterns, to compare between machines.
+
+    The patterns come from a formula, so the model folder holds nobody's pictures.
+    """
+    y, x, channel = np.indices((size, size, 3))
+    ramps = (x * (channel + 1) + y * (3 - channel)) * 63 // size
+    tiles = (x * 5 // size * 67 + y * 3 // size * 101 + channel * 59) % 256
+    outputs = session.run(np.stack([ramps, tiles]).astype(np.uint8))
+    return np.concatenate([output[:, :: -(-output.shape[1] // 16)].ravel() for output in outputs])
