@@ -24,6 +24,10 @@ PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _ERRORS_ONLY = 3
 
 
+class NoCuda(UserError):
+    """CUDA cannot be had on this machine."""
+
+
 class Session:
     """uint8 [n, S, S, 3] to (embeddings [n, D], scores [n, K]). Safe to share between threads."""
 
@@ -66,11 +70,6 @@ class Session:
 
 def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.InferenceSession:
     cuda = PROVIDERS["cuda"]
-    if gpu >= gpu_count():
-        raise UserError(
-            "CUDA was asked for, but no NVIDIA GPU is visible. Check `nvidia-smi` and "
-            "CUDA_VISIBLE_DEVICES, or use --device cpu."
-        )
     if cuda in ort.get_available_providers():
         ort.preload_dlls()  # finds the CUDA libraries that pip installed
         # The default search for convolution algorithms stalls on each new batch size.
@@ -79,7 +78,7 @@ def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.Inferen
         session.disable_fallback()
         if cuda in session.get_providers():  # it falls back to the CPU without raising
             return session
-    raise UserError(
+    raise NoCuda(
         "A GPU is visible, but ONNX Runtime could not start CUDA on it. Install its libraries "
         "with `pip install 'onnxruntime-gpu[cuda,cudnn]'`, or use --device cpu."
     )

@@ -1,0 +1,76 @@
+"""Adaptive batching: whatever arrived while the model was busy runs as the next batch.
+
+Nothing waits for company, so a lone image costs no delay. The queue is bounded by admission.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from .metrics import Metrics
+from .model import Model
+
+Outputs = tuple[np.ndarray, np.ndarray]  # one image's embedding [D] and scores [K]
+
+
+@dataclass
+class _Job:
+    model: Model
+    pixels: np.ndarray
+    waiting_since: float
+    outputs: Future[Outputs] = field(default_factory=Future)
+
+
+class Batcher:
+    def __init__(
+        self, max_batch: int, metrics: Metrics, on_failure: Callable[[Model], None]
+    ) -> None:
+        self._max_batch, self._metrics, self._on_failure = max_batch, metrics, on_failure
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="newkind-batcher", daemon=True)
+        self._thread.start()
+
+    def submit(self, model: Model, pixels: np.ndarray, waited: float = 0) -> Future[Outputs]:
+        """Queue an image that has `waited` seconds so far. Cancelling the future withdraws it."""
+        job = _Job(model, pixels, time.perf_counter() - waited)
+        self._jobs.put(job)
+        return job.outputs
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        while self._next_batch():
+            pass
+
+    def _next_batch(self) -> bool:
+        taken = [self._jobs.get()]
+        while len(taken) < self._max_batch and not self._jobs.empty():
+            taken.append(self._jobs.get())
+        wanted = [job for job in taken if job and job.outputs.set_running_or_notify_cancel()]
+        for _, jobs in groupby(wanted, key=lambda job: id(job.model)):  # two, during a swap
+            self._run(list(jobs))
+        return all(taken)
+
+    def _run(self, jobs: list[_Job]) -> None:
+        model, start = jobs[0].model, time.perf_counter()
+        try:
+            embeddings, scores = model.session.run(np.stack([job.pixels for job in jobs]))
+        except Exception as error:
+            for job in jobs:
+                job.outputs.set_exception(error)
+            self._on_failure(model)
+            return
+        seconds = time.perf_counter() - start
+        self._metrics.batch_size.observe(len(jobs))
+        for job, outputs in zip(jobs, zip(embeddings, scores, strict=True), strict=True):
+            self._metrics.stage_seconds.labels("queue").observe(start - job.waiting_since)
+            self._metrics.stage_seconds.labels("model").observe(seconds)
+            job.outputs.set_result(outputs)

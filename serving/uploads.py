@@ -1,0 +1,124 @@
+"""Reading a request's images as they arrive, within the limits. Only bytes: no URL, no path."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.requests import Request
+
+from .refusal import Refusal
+from .settings import Settings
+
+PART_NAME = "images"
+UNNAMED = "image"
+MAX_NAME_BYTES = 1024
+
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told instead
+
+
+@dataclass
+class Upload:
+    name: str = UNNAMED
+    data: bytearray = field(default_factory=bytearray)
+
+
+@asynccontextmanager
+async def reading(
+    request: Request, settings: Settings, hold: Callable[[int], None]
+) -> AsyncIterator[list[Upload]]:
+    """The raw body, or each part. `hold` is told of all bytes before they are kept.
+
+    The bytes are freed on leaving, even if a withdrawn job or a traceback still refers to them.
+    """
+    uploads: list[Upload] = []
+    chunks = _chunks(request, settings.max_bytes, hold)
+    content_type = request.headers.get("content-type", "")
+    try:
+        if content_type.lower().startswith("multipart/"):
+            await _Parts(uploads, settings.max_images).read(content_type, chunks)
+        else:
+            uploads.append(Upload())
+            async for chunk in chunks:
+                uploads[0].data += chunk
+        yield uploads
+    finally:
+        for upload in uploads:
+            upload.data = bytearray()
+
+
+async def _chunks(
+    request: Request, max_bytes: int, hold: Callable[[int], None]
+) -> AsyncIterator[bytes]:
+    too_large = f"the body is over the limit of {max_bytes:,} bytes"
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise Refusal(413, too_large)
+    size = 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > max_bytes:
+            raise Refusal(413, too_large)
+        hold(len(chunk))
+        yield chunk
+
+
+class _Parts:
+    """Starlette's form parser spools to disk, and decodes a part without a file name as text."""
+
+    def __init__(self, uploads: list[Upload], max_images: int) -> None:
+        self._uploads, self._max_images = uploads, max_images
+        self._field, self._value, self._disposition = bytearray(), bytearray(), b""
+        self._ended = False
+
+    async def read(self, content_type: str, chunks: AsyncIterator[bytes]) -> None:
+        try:
+            parser = self._parser(content_type)
+            async for chunk in chunks:
+                if not self._ended:
+                    parser.write(chunk)
+        except (ValueError, LookupError) as error:
+            raise Refusal(400, f"the multipart body is malformed: {error}") from error
+        if not self._uploads:
+            raise Refusal(400, f"the body has no part named '{PART_NAME}'")
+        if not self._ended:
+            raise Refusal(400, "the multipart body is cut off before its last boundary")
+
+    def _parser(self, content_type: str) -> MultipartParser:
+        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+            raise ValueError("its Content-Type names no boundary")
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": lambda data, start, end: self._field.extend(data[start:end]),
+                "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
+                "on_header_end": self._end_header,
+                "on_headers_finished": self._begin_image,
+                "on_part_data": self._add_data,
+                "on_end": self._end,
+            },
+        )
+
+    def _end_header(self) -> None:
+        if self._field.lower() == b"content-disposition":
+            self._disposition = bytes(self._value)
+        self._field.clear()
+        self._value.clear()
+
+    def _begin_image(self) -> None:
+        _, options = parse_options_header(self._disposition)
+        self._disposition = b""
+        if (name := _text(options.get(b"name", b""))) != PART_NAME:
+            raise Refusal(400, f"a part is named {name!r}; name every part '{PART_NAME}'")
+        if len(self._uploads) == self._max_images:
+            raise Refusal(413, f"the request is over the limit of {self._max_images} images")
+        self._uploads.append(Upload(_text(options.get(b"filename", b"")) or UNNAMED))
+
+    def _add_data(self, data: bytes, start: int, end: int) -> None:
+        self._uploads[-1].data += data[start:end]
+
+    def _end(self) -> None:
+        self._ended = True
+
+
+def _text(value: bytes) -> str:
+    return value[:MAX_NAME_BYTES].decode(errors="replace")

@@ -1,0 +1,93 @@
+"""Keeping a worker on the newest good model of its folder."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from .card import FILE, ModelCard, model_folder
+from .errors import UserError
+from .folder import GRAPH_FILES, read_graph, write_model
+from .metrics import Metrics, shared_folder
+from .model import Model
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+
+Load = Callable[[Path, Model | None], Model]
+
+
+class Watcher:
+    """`current` is replaced whole, and only by a model that has loaded and passed its check."""
+
+    def __init__(self, path: Path, load: Load, metrics: Metrics) -> None:
+        self._path, self._load, self._metrics = path, load, metrics
+        self._judged = self._seen = self._files()
+        self._adopt(self._first_model())
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="newkind-watcher", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(POLL_SECONDS):
+            self._metrics.leave_note()
+            before, self._seen = self._seen, self._files()
+            if self._judged != self._seen == before:  # changed, and no longer being copied
+                self._judged = self._seen
+                self._swap()
+
+    def _swap(self) -> None:
+        old = self.current
+        try:
+            new = self._load(self._path, old)
+        except Exception as error:
+            if self._files() == self._judged:  # or else a copy had only paused
+                logger.error("Keeping model %s; the new one is refused: %s", old.id, error)
+                self._metrics.swaps.labels("refused").inc()
+            return
+        if new.id != old.id:
+            self._adopt(new)
+            logger.info("Model %s replaces %s.", new.id, old.id)
+            self._metrics.swaps.labels("ok").inc()
+
+    def _adopt(self, model: Model) -> None:
+        self._metrics.serving(model)
+        self.current = model
+        if spare := _spare_folder():
+            with suppress(OSError, UserError), FileLock(spare.with_suffix(".lock")):
+                if not (spare / FILE).exists() or ModelCard.load(spare).id != model.id:
+                    graph = read_graph(model_folder(self._path), model.card, model.precision)
+                    write_model(spare, model.card, {model.precision: graph})
+
+    def _first_model(self) -> Model:
+        try:
+            return self._load(self._path, None)
+        except UserError as error:
+            if (spare := _spare_folder()) is None or not (spare / FILE).exists():
+                raise
+            logger.error("Starting with the last good model; the new one is refused: %s", error)
+            self._metrics.swaps.labels("refused").inc()
+            return self._load(spare, None)
+
+    def _files(self) -> list[tuple[int, ...]]:
+        """Changes when a file is written or replaced, or a link on the way to it moves."""
+        found: list[tuple[int, ...]] = []
+        for name in (FILE, *GRAPH_FILES.values()):
+            with suppress(OSError):
+                stat = (model_folder(self._path) / name).stat()
+                found.append((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        return found
+
+
+def _spare_folder() -> Path | None:
+    """A copy of the model in use, for a worker that has to start while the folder is damaged."""
+    folder = shared_folder()
+    return folder and folder / "last-good-model"
