@@ -12,11 +12,10 @@ from torch import Tensor
 from . import keys
 
 GROUP = 16
-BLOCK_QUERIES = 1024
-# Scores, or values of a 16-bit bank, that are held in float32 at once: 8 MB, to stay in cache.
-BLOCK_VALUES = 1 << 21
-# torch's maximum is vectorised over 32 groups at a time.
-_WIDTH_STEP = 32 * GROUP
+BLOCK_QUERIES = 512
+BLOCK_ROWS = 8192
+# Scores held at once: 8 MB, to stay in the last cache.
+BLOCK_SCORES = 1 << 21
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -27,66 +26,69 @@ def search(
     best = []
     for start in range(0, len(queries), BLOCK_QUERIES):
         part = slice(start, start + BLOCK_QUERIES)
-        excluded = None if exclude is None else exclude[part]
+        excluded = None if exclude is None else exclude.numpy()[part]
         best.append(_scan(queries[part].float(), bank, k, ids, excluded))
-    return torch.cat(best)
+    return torch.from_numpy(np.concatenate(best))
 
 
 def _scan(
-    queries: Tensor, bank: Tensor, k: int, ids: Tensor | None, exclude: Tensor | None
-) -> Tensor:
-    width = min(len(bank), BLOCK_VALUES // max(queries.shape))
-    width += -width % _WIDTH_STEP
-    buffer = queries.new_empty(len(queries) * width)
-    best = np.full((len(queries), k), keys.EMPTY)
-    for start in range(0, len(bank), width):
-        block = bank[start : start + width].float()
-        stop = start + len(block)
-        padded = len(block) + -len(block) % _WIDTH_STEP
-        scores = buffer[: len(queries) * padded].view(-1, padded)
-        torch.mm(queries, block.T, out=scores[:, : len(block)])
-        scores[:, len(block) :] = -torch.inf
-        if ids is not None or exclude is not None:
-            block_ids = np.arange(start, stop) if ids is None else ids[start:stop].numpy()
-            _mask(scores.numpy(), block_ids, None if exclude is None else exclude.numpy())
+    queries: Tensor, bank: Tensor, k: int, ids: Tensor | None, exclude: np.ndarray | None
+) -> np.ndarray:
+    count = len(queries)
+    height = _whole_groups(min(len(bank), BLOCK_ROWS, BLOCK_SCORES // count))
+    buffer = torch.empty(height, count, dtype=torch.float32)
+    best = np.full((count, k), keys.EMPTY)
+    for start in range(0, len(bank), height):
+        block = bank[start : start + height].float()
+        size = len(block)
+        torch.mm(block, queries.T, out=buffer[:size])
+        scores = buffer.numpy()[: _whole_groups(size)]
+        scores[size:] = -np.inf
+        block_ids = start + np.arange(size) if ids is None else ids.numpy()[start : start + size]
+        scores[np.flatnonzero(block_ids < 0)] = -np.inf
+        if exclude is not None:
+            scores[_equal_pairs(block_ids, exclude)] = -np.inf
         best = _merge(best, scores, start)
-    return torch.from_numpy(best)
+    return best
 
 
-def _mask(scores: np.ndarray, ids: np.ndarray, exclude: np.ndarray | None) -> None:
-    """Set the scores [Q, B] of unfilled and excluded rows to -inf, touching no other."""
-    scores[:, np.flatnonzero(ids < 0)] = -np.inf
-    if exclude is not None:
-        rows = np.flatnonzero(np.isin(ids, exclude) & (ids >= 0))
-        query, hit = _where(exclude[:, None] == ids[rows])
-        scores[query, rows[hit]] = -np.inf
+def _equal_pairs(ids: np.ndarray, exclude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each (row, query) with the same id. The low 16 bits rule out nearly all, and cheaply."""
+    low_ids, low_exclude = ids.astype(np.uint16), exclude.astype(np.uint16)
+    seen = np.zeros(1 << 16, bool)
+    seen[low_exclude] = True
+    rows = np.flatnonzero(seen[low_ids] & (ids >= 0))
+    hit, query = _where(low_ids[rows, None] == low_exclude)
+    same = ids[rows[hit]] == exclude[query]
+    return rows[hit][same], query[same]
 
 
-def _merge(best: np.ndarray, scores: Tensor, first_row: int) -> np.ndarray:
-    """Fold a block's scores [Q, B] into the sorted keys [Q, k] of the best rows before it."""
-    count, k = best.shape
-    groups = scores.view(count, GROUP, -1)  # Group g holds columns g, g + B / GROUP, ...
-    maxima = groups.amax(dim=1).numpy()
+def _merge(best: np.ndarray, scores: np.ndarray, first_row: int) -> np.ndarray:
+    """Fold a block's scores [B, Q] into the sorted keys [Q, k] of the best rows before it."""
+    groups = scores.reshape(-1, GROUP, len(best))
+    maxima = torch.from_numpy(groups).amax(dim=1).numpy()
     if np.isnan(maxima.max()):
-        scores.masked_fill_(scores.isnan(), -torch.inf)
-        maxima = groups.amax(dim=1).numpy()
+        scores[np.isnan(scores)] = -np.inf
+        maxima = groups.max(axis=1)
 
     bar = _bar(best, maxima)
-    query, group = _where(maxima >= bar[:, None])
-    if not len(query):
-        return best
-    opened = groups.numpy()[query, :, group]
+    group, query = _where(maxima >= bar)
+    opened = groups[group, :, query]
     at, member = _where(opened >= bar[query, None])
-    query = query[at]
-    rows = first_row + member * maxima.shape[1] + group[at]
-    found = keys.pack(torch.from_numpy(opened[at, member]), torch.from_numpy(rows))
+    found = keys.pack_array(opened[at, member], first_row + group[at] * GROUP + member)
+    return _insert(best, query[at], found)
 
-    # `query` is sorted, so a candidate's place is its distance from its query's first.
+
+def _insert(best: np.ndarray, query: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Offer each key in `found` to its query, and keep the best k."""
+    count, k = best.shape
+    order = query.astype(np.int16).argsort(kind="stable")  # A radix sort.
+    query = query[order]
     counts = np.bincount(query, minlength=count)
     place = np.arange(len(query)) - (counts.cumsum() - counts)[query]
     merged = np.full((count, k + counts.max()), keys.EMPTY)
     merged[:, :k] = best
-    merged[query, k + place] = found.numpy()
+    merged[query, k + place] = found[order]
     merged.sort(axis=1)
     return merged[:, : -k - 1 : -1].copy()
 
@@ -94,15 +96,21 @@ def _merge(best: np.ndarray, scores: Tensor, first_row: int) -> np.ndarray:
 def _bar(best: np.ndarray, maxima: np.ndarray) -> np.ndarray:
     """The score [Q] below which no row of this block can be among a query's best."""
     k = best.shape[1]
-    last = keys.scores(torch.from_numpy(best[:, -1])).numpy()
     # Earlier rows win ties, so a row must beat the last of the best. -inf never qualifies.
-    bar = np.nextafter(last, np.float32(np.inf))
-    if bar.min() == _LOWEST and k <= maxima.shape[1]:
+    with np.errstate(over="ignore"):
+        bar = np.nextafter(keys.array_scores(best[:, -1]), np.float32(np.inf))
+    if bar.min() == _LOWEST and k <= len(maxima):
         # Some query has no k rows yet, but k groups hold a score of at least the k-th maximum.
-        bar = np.maximum(bar, np.sort(maxima, axis=1)[:, -k])
+        ranked = maxima.T.copy()
+        ranked.sort(axis=1)
+        bar = np.maximum(bar, ranked[:, -k])
     return bar
 
 
 def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`mask.nonzero()` for a matrix: NumPy's fast path is for one dimension only."""
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def _whole_groups(rows: int) -> int:
+    return rows + -rows % GROUP

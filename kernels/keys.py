@@ -5,15 +5,21 @@ row, reversed. No two rows have the same key, so any way to split a search and m
 gives the same answer.
 """
 
+from typing import TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor
 
-MAX_ROWS = 2**31 - 1
+# Rows are int32 in the kernel, where a last tile may reach past the end.
+MAX_ROWS = 2**31 - 2**16
 # The key of score -inf and row -1. It stands for "no row", below every row that qualifies.
 EMPTY = (-0x7F800001 << 32) | (MAX_ROWS + 1)
 
+Bits = TypeVar("Bits", Tensor, np.ndarray)
 
-def _flip(bits: Tensor) -> Tensor:
+
+def _flip(bits: Bits) -> Bits:
     """Reverse the order of negative floats, which sort backwards as integers. Its own inverse."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
@@ -24,9 +30,13 @@ def pack(scores: Tensor, rows: Tensor) -> Tensor:
     return (_flip(bits).long() << 32) | (MAX_ROWS - rows)
 
 
-def scores(keys: Tensor) -> Tensor:
-    return _flip((keys >> 32).int()).view(torch.float32)
+def unpack(keys: Tensor) -> tuple[Tensor, Tensor]:
+    return _flip((keys >> 32).int()).view(torch.float32), MAX_ROWS - (keys & 0xFFFFFFFF)
 
 
-def rows(keys: Tensor) -> Tensor:
-    return MAX_ROWS - (keys & 0xFFFFFFFF)
+def pack_array(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return (_flip((scores + 0.0).view(np.int32)).astype(np.int64) << 32) | (MAX_ROWS - rows)
+
+
+def array_scores(keys: np.ndarray) -> np.ndarray:
+    return _flip((keys >> 32).astype(np.int32)).view(np.float32)

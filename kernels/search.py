@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import cpu, keys, plain
+from . import cpu, keys, plain, tuning
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -35,12 +35,17 @@ def top_k(
     """
     _check(queries, bank, k, ids, exclude)
     if 0 in (len(queries), len(bank), k):
-        best = torch.full((len(queries), k), keys.EMPTY, device=bank.device)
-    else:
-        search = cpu.search if bank.is_cpu else plain.search
-        with torch.autocast(bank.device.type, enabled=False):
-            best = search(queries.detach().to(bank.dtype), bank.detach(), k, ids, exclude)
-    return keys.scores(best), keys.rows(best)
+        return keys.unpack(torch.full((len(queries), k), keys.EMPTY, device=bank.device))
+    arguments = (queries.detach().to(bank.dtype), bank.detach(), k, ids, exclude)
+    with torch.autocast(bank.device.type, enabled=False):
+        if bank.is_cuda:
+            with torch.cuda.device(bank.device):  # Triton launches on the current device.
+                best = tuning.search(*arguments)
+        elif bank.is_cpu:
+            best = cpu.search(*arguments)
+        else:
+            best = plain.search(*arguments)
+    return keys.unpack(best)
 
 
 def _check(
