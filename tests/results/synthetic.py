@@ -13,6 +13,8 @@ from newkind.trainer.assignments import write_assignments
 from newkind.trainer.cli import app
 from newkind.trainer.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
 
+MARKUP = '</script><img src=x onerror="document.title=1">{{7*7}}'  # a class's name
+
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)

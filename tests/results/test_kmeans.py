@@ -48,14 +48,6 @@ def test_a_label_is_its_centre_even_with_gaps_and_a_wrong_label():
     assert len(assigned.unique()) == 6
 
 
-def test_fixed_centres_keep_their_numbers():
-    features, labels, truth = tensors(*blobs([30] * 5, old=1))
-    fixed = torch.stack([features[truth == c].mean(dim=0) for c in (0, 4, 2)])
-    _, assigned = semi_supervised_kmeans(features, labels, 5, seed=0, fixed=fixed)
-    assert (assigned[truth == 4] == 1).all()
-    assert (assigned[truth == 2] == 2).all()
-
-
 @pytest.mark.parametrize("labels", [[0, 0, -1], [0, 0, 0], [-1, -1, -1]])
 def test_more_classes_than_distinct_images_still_gives_unit_centres(labels):
     features = torch.eye(4)[[0, 0, 1]]

@@ -30,7 +30,6 @@ def semi_supervised_kmeans(
     classes: int,
     *,
     seed: int,
-    fixed: Tensor | None = None,
     starts: int = STARTS,
 ) -> tuple[Tensor, Tensor]:
     """Cluster all images, holding those with label c in cluster c.
@@ -38,9 +37,8 @@ def semi_supervised_kmeans(
     Args:
         features: [n, D], unit length.
         labels: [n], below `classes`; -1 for an unlabelled image. They may have gaps.
-        fixed: [m, D] starting places of the first m centres. Any other centre starts at the
-            mean of its labelled images or, if it has none, by greedy k-means++.
-        starts: the best of this many runs is kept.
+        starts: the best of this many runs is kept. In each, a centre starts at the mean of its
+            labelled images or, if it has none, by greedy k-means++.
 
     Returns:
         The centres, [classes, D] of unit length, and each image's cluster, [n].
@@ -52,8 +50,6 @@ def semi_supervised_kmeans(
     pile = features[~known]
 
     given = normalize(anchors, dim=1)
-    if fixed is not None:
-        given[: len(fixed)] = normalize(fixed.float().cpu(), dim=1)
     complete = bool(given.any(dim=1).all())
 
     generator = torch.Generator().manual_seed(seed)

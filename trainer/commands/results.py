@@ -35,3 +35,83 @@ def evaluate(
         print(scoring.to_json(evaluation, published))
     else:
         scoring.show(evaluation, published)
+
+
+@app.command()
+def report(
+    run: Run,
+    shards: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
+    ] = None,
+) -> None:
+    """Write a run's report.html again."""
+    from ..assignments import open_run
+    from ..data.dataset import Dataset
+    from ..report.page import FILE, shards_if_there, write_report
+
+    results, card = open_run(run)
+    write_report(results, card, Dataset(shards) if shards else shards_if_there(results))
+    print(f"Wrote {run / FILE}")
+
+
+@app.command()
+def name(
+    run: Run,
+    names: Annotated[
+        Path | None, typer.Argument(metavar="[NAMES.csv]", help="As downloaded from the report.")
+    ] = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="First take away every name given to this run.")
+    ] = False,
+) -> None:
+    """Name and merge new classes, with no retraining."""
+    from ...serving.errors import UserError
+    from ..assignments import open_run, write_assignments
+    from ..names import describe, read_names, renamed
+    from ..report.page import shards_if_there, write_report
+    from ..results import Results
+    from ..run_folder import RunFolder
+
+    if names is None and not reset:
+        raise UserError("Give the names.csv that the report downloads, or --reset.")
+    Results(run)  # before locking, which would create the folder
+    folder = RunFolder(run)
+    folder.lock()
+    try:
+        results, before = open_run(run)
+        trained = results.summary.clusters
+        given = {cluster.id: "" for cluster in trained} if reset else {}
+        card = renamed(before, trained, given | (read_names(names, before.run_id) if names else {}))
+        card.save(run)
+        write_assignments(results, card)
+        write_report(results, card, shards_if_there(results))
+    finally:
+        folder.unlock()
+    print(describe(before, card))
+
+
+@app.command()
+def sort(
+    run: Run,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    copy: Annotated[bool, typer.Option("--copy", help="Make copies instead of links.")] = False,
+    unlabelled: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where the pile is, if it has moved.")
+    ] = None,
+) -> None:
+    """Sort the unlabelled images into a folder for each class. The originals stay as they are."""
+    from ..sorting import sort_images
+
+    images, folders = sort_images(run, out, copy=copy, unlabelled=unlabelled)
+    print(f"{'Copied' if copy else 'Linked'} {images:,} images into {folders:,} folders in {out}")
+
+
+@app.command()
+def embeddings(
+    run: Run, out: Annotated[Path, typer.Option(metavar="FILE.npz", help="The file to write.")]
+) -> None:
+    """Save every image's embedding, path and label as a NumPy archive."""
+    from ..embeddings import write_embeddings
+
+    pile, labelled = write_embeddings(run, out)
+    print(f"Wrote the embeddings of {pile:,} unlabelled and {labelled:,} labelled images to {out}")

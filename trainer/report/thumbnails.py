@@ -1,0 +1,74 @@
+"""Small pictures for the page, as many as it asks for, within one budget of bytes."""
+
+import base64
+import io
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ...serving.errors import UserError
+from ...serving.images import ImageError, decode
+from ..data.dataset import Dataset
+from ..data.parallel import ordered_map
+from ..data.storage import Unreachable, threads_for
+from .survey import Example
+
+MAX_COUNT = 7000
+BUDGET_BYTES = 14_000_000  # 19 MB once in base64
+SIDES = (160, 128, 96, 64, 48, 32, 16)
+BYTES_PER_PIXEL = 0.22  # what WebP takes for most photos of these sizes, at QUALITY
+QUALITY = 65
+
+# The `img` tag of page.html. Escaping keeps a user's text from ever matching it.
+_IN_PAGE = re.compile(r'<img data-digest="(\d+)" src="data:image/webp;base64,([\w+/=]+)"', re.ASCII)
+
+
+def thumbnails(examples: Iterable[Example], dataset: Dataset | None, page: Path) -> dict[int, str]:
+    """Digest -> base64 WebP. An image that cannot be had is left out.
+
+    The previous `page` is tried before the shards, so naming is quick, and keeps the pictures
+    on a machine that has only the run.
+    """
+    digests = list(dict.fromkeys(example.digest for example in examples))[:MAX_COUNT]
+    allowance = BUDGET_BYTES // max(len(digests), 1)
+    previous = _in_page(page)
+    longest = 1.5 * allowance  # base64 adds a third, and naming changes the allowance a little
+    found = {d: previous[d] for d in digests if d in previous and len(previous[d]) <= longest}
+    missing = np.array([digest for digest in digests if digest not in found], np.uint64)
+    if dataset is None or not len(missing):
+        return found
+    # By digest, not by row: the shards may have been packed again since the run.
+    rows = np.flatnonzero(np.isin(dataset.digests, missing))
+    rows = np.sort(rows[np.unique(dataset.digests[rows], return_index=True)[1]]).tolist()
+    threads = max(threads_for(dataset.location), min(8, os.cpu_count() or 1))
+    made = ordered_map(lambda row: _make(dataset, row, allowance), rows, threads)
+    with suppress(Unreachable):  # the page says how many pictures it lacks
+        for row, text in zip(rows, made, strict=True):
+            if text is not None:
+                found[int(dataset.digests[row])] = text
+    return found
+
+
+def _in_page(page: Path) -> dict[int, str]:
+    text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    return {int(digest): data for digest, data in _IN_PAGE.findall(text)}
+
+
+def _make(dataset: Dataset, row: int, allowance: int) -> str | None:
+    sides = [side for side in SIDES if side * side * BYTES_PER_PIXEL <= allowance]
+    try:
+        image = decode(dataset.peek(row), min_side=sides[0])
+    except Unreachable:
+        raise  # or every picture would wait for the same dead server
+    except (UserError, ImageError, OSError):
+        return None
+    for side in sides:
+        image.thumbnail((side, side))
+        image.save(buffer := io.BytesIO(), "WEBP", quality=QUALITY, method=1)
+        if buffer.tell() <= allowance:
+            break
+    return base64.b64encode(buffer.getvalue()).decode()
