@@ -28,6 +28,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_REMARKS = ("# ", "```")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -79,6 +80,7 @@ def parse_table(
 ) -> list[Row]:
     """`read_table` for a file's content. Messages call the file `name`."""
     text = _decode(data, name)
+    text = _unwrapped(text, name, columns)
     delimiter, header_line, header = _find_header(text, name, columns)
     positions: dict[str, int | None] = {}
     for column in (*columns, *optional):
@@ -89,6 +91,8 @@ def parse_table(
     rows = []
     for line, cells in _records(text, delimiter, name):
         if line <= header_line or not any(map(_trim, cells)):
+            continue
+        if len(cells) == 1 < len(header) and cells[0].startswith(_REMARKS):
             continue
         if _fold(cells[0]) == header[0] and [_fold(cell) for cell in cells] == header:
             continue  # Two files were joined.
@@ -145,14 +149,41 @@ def _decode(data: bytes, name: str) -> str:
     if data.startswith(_WORKBOOKS):
         raise UserError(f"{name} is a workbook or an archive. Save it as CSV and give that file.")
     encodings = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in (start := data[:4096]):
+    if not encodings and (start := data[:4096]).count(0) > len(start) / 16:
         encodings = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
     for encoding in encodings or ["utf-8", "cp1252"]:
         try:
-            return data.decode(encoding).rstrip("\x1a")  # DOS marks the end of a file so.
-        except UnicodeDecodeError:
+            text = data.decode(encoding).rstrip("\x1a\0")  # DOS marks the end of a file so.
+        except UnicodeDecodeError as error:
+            # Part UTF-8 and part not: either reading would garble some of the names.
+            if encoding == "utf-8" and _mostly_utf8(data):
+                line = data.count(b"\n", 0, error.start) + 1
+                raise UserError(
+                    f"{name} is UTF-8, but its line {line} is not. Retype the accented letters "
+                    "there, and save it as CSV UTF-8."
+                ) from None
             continue
+        if (nul := text.find("\0")) >= 0:
+            line = text.count("\n", 0, nul) + 1
+            raise UserError(f"{name}, line {line}: a NUL character. Remove it, or save as CSV.")
+        return text
     raise UserError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV UTF-8.")
+
+
+def _mostly_utf8(data: bytes) -> bool:
+    """Whether it has as many valid UTF-8 letters beyond ASCII as invalid bytes."""
+    text = data.decode("utf-8", "replace")
+    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
+
+
+def _unwrapped(text: str, name: str, columns: Sequence[str]) -> str:
+    """A spreadsheet that took each line for one cell saves it in quotes. Take those off."""
+    if wrapped := re.match(rf'"([^"\r\n]*[{DELIMITERS}][^"\r\n]*)"[\r\n]', text):
+        cells = re.split(f"[{DELIMITERS}]", wrapped[1])
+        if len(columns) > 1 and set(map(_fold, columns)) <= set(map(_fold, cells)):
+            records = [cells for _, cells in _records(text, "\x1f", name)]
+            return "\n".join("".join(record) for record in records)
+    return text
 
 
 def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:

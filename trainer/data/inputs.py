@@ -4,7 +4,6 @@ import functools
 import os
 import posixpath
 import re
-import stat
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -133,8 +132,8 @@ def _from_table(location: str, unlabelled: str) -> Inputs:
     for row in rows:
         where = f"line {row.line} of {storage.shown(location)}"
         label = unicodedata.normalize("NFC", row["label"])
-        if not row["path"] or "\0" in row["path"]:
-            raise UserError(f"There is no usable path on {where}. Add one, or delete the row.")
+        if not row["path"]:
+            raise UserError(f"There is no path on {where}. Add one, or delete the row.")
         if not label:
             inputs.left_out.append(Skip(row["path"], f"no label on {where}"))
             continue
@@ -196,7 +195,9 @@ class _Finder:
         bases = [str(Path(table).parent), str(Path.cwd())]
         bases += [] if storage.is_remote(unlabelled) else [unlabelled]
         paths = [_portable(path) for path in sample if not storage.is_remote(path)]
-        self._base = max(bases, key=lambda base: sum(_stamp(Path(base, p)) != "" for p in paths))
+        self._base = max(
+            bases, key=lambda base: sum(sources.stamp_at(Path(base, p)) != "" for p in paths)
+        )
 
     def find(self, verbatim: str, trimmed: str) -> tuple[str, str]:
         """The file's location and stamp. A missing file is left for the reader to report."""
@@ -206,12 +207,12 @@ class _Finder:
         if storage.is_remote(self._base):
             return storage.join(self._base, path), ""
         for spelling in (path, verbatim):
-            if stamp := _stamp(file := Path(self._base, spelling)):
+            if stamp := sources.stamp_at(file := Path(self._base, spelling)):
                 return os.path.normpath(file), stamp
         file = Path(self._base, path)
         if not PureWindowsPath(path).drive:
             file = self._respelt(file)
-        return os.path.normpath(file), _stamp(file)
+        return os.path.normpath(file), sources.stamp_at(file)
 
     def _respelt(self, file: Path) -> Path:
         """The one file that differs from `file` only in ways that Windows or macOS ignore."""
@@ -234,11 +235,3 @@ class _Finder:
 
 def _loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def _stamp(file: Path) -> str:
-    try:
-        status = file.stat()
-    except (OSError, ValueError):
-        return ""
-    return sources.stamp(status) if stat.S_ISREG(status.st_mode) else ""

@@ -5,22 +5,24 @@ wanted and unchanged, and write the other images to new shards.
 """
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...serving.errors import UserError
 from . import audit, shard_folder, shard_writer, storage
+from .changes import Changed, require_unchanged
 from .inputs import Inputs, Item, collect
-from .manifest import Manifest, ShardEntry
+from .manifest import Manifest, NoShards, ShardEntry
 from .parallel import ordered_map
-from .shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
+from .shard_index import UNLABELLED, IndexedShard, ShardIndex
 from .shard_writer import SHARD_IMAGES, Broken, Sample
+
+__all__ = ["Changed", "Progress", "pack", "pack_inputs"]
 
 Progress = Callable[[int, int], None]  # images done, images in all
 
 MIN_MAX_SIDE = 32
-MAX_DECODING_THREADS = 8  # a 50-megapixel PNG takes 200 MB while it is checked
 
 
 def pack(
@@ -30,6 +32,7 @@ def pack(
     *,
     max_side: int | None = None,
     keep_going: bool = False,
+    frozen: bool = False,
     exclude: Sequence[str | Path] = (),
     shard_images: int = SHARD_IMAGES,
     progress: Progress | None = None,
@@ -42,11 +45,15 @@ def pack(
         max_side: store larger images as copies with this many pixels on the longer side.
         keep_going: go on though many images, or a whole class, cannot be read, and take labels
             that differ only in case for different classes.
+        frozen: leave finished shards as they are, and raise `Changed` if the images differ.
         exclude: folders inside the inputs that are not input. `out` is always one.
     """
     out = storage.resolve(out)
     folders = [out, *map(storage.resolve, exclude)]
     inputs = collect(str(labelled), str(unlabelled), exclude=folders, keep_going=keep_going)
+    if frozen:
+        with suppress(NoShards):
+            return require_unchanged(out, inputs.items, max_side)
     return pack_inputs(
         inputs,
         out,
@@ -98,11 +105,6 @@ def shuffled_place(path: str) -> bytes:
     return hashlib.sha256(path.encode()).digest()
 
 
-def decoding_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_DECODING_THREADS)
-
-
 class _Packer:
     def __init__(
         self,
@@ -123,8 +125,7 @@ class _Packer:
         self._done, self._total = 0, len(self._waiting)
         self._next_id = 0
         self._next_shard = {"labelled": 0, "unlabelled": 0}
-        remote = any(storage.is_remote(item.url) for item in items)
-        self._threads = storage.REMOTE_THREADS if remote else decoding_threads()
+        self._threads = shard_writer.threads_for(items)
 
     def reuse(self, entries: Sequence[ShardEntry]) -> None:
         opened = ordered_map(
@@ -163,9 +164,7 @@ class _Packer:
         if any((record.path, record.label) not in self._waiting for record in records):
             return
         pairs = [(record, self._waiting[record.path, record.label]) for record in records]
-        # A new stamp may mean no more than a copy or a `touch`, so the content decides.
-        doubted = [(r, i) for r, i in pairs if not i.stamp or r.stamp != shard_writer.stamp_of(i)]
-        if not all(ordered_map(_same_content, doubted, self._threads)):
+        if any(shard_writer.edited(pairs, self._threads)):
             return
         current = [
             record._replace(stamp=shard_writer.stamp_of(item), source=shard_writer.source_of(item))
@@ -193,9 +192,3 @@ class _Packer:
         self._done += images
         if self._progress:
             self._progress(self._done, self._total)
-
-
-def _same_content(pair: tuple[Record, Item]) -> bool:
-    record, item = pair
-    data = shard_writer.original(item)
-    return isinstance(data, bytes) and hash64(data) == record.digest

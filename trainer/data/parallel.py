@@ -17,14 +17,26 @@ def ordered_map(function: Callable[[T], R], values: Iterable[T], threads: int) -
     if threads <= 1:
         yield from map(function, values)
         return
+    failures: list[Exception] = []
+
+    def unless_failed(value: T) -> R:
+        # Work that is already queued would otherwise wait out its own timeouts on a dead link.
+        if failures:
+            raise failures[0]
+        try:
+            return function(value)
+        except Exception as error:
+            failures.append(error)
+            raise
+
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[R]] = deque()
     try:
         for value in values:
-            running.append(pool.submit(function, value))
+            running.append(pool.submit(unless_failed, value))
             if len(running) >= 2 * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=not (running or failures), cancel_futures=True)

@@ -5,6 +5,7 @@ shard has a receipt, from which the next attempt goes on.
 """
 
 import re
+import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from . import storage
 from .manifest import Manifest, NoShards, ShardEntry
 from .parallel import ordered_map
 from .shard_index import IndexedShard, ShardIndex
+from .shard_writer import OWNER
 
 SHARD_NAME = re.compile(r"(labelled|unlabelled)-(\d{6,})\.tar")
 
@@ -68,6 +70,12 @@ def existing_entries(out: str, previous: Manifest | None) -> list[ShardEntry]:
         with suppress(ValidationError):
             entry = ShardEntry.model_validate_json(receipt)
             entries.setdefault(entry.file, entry)
+    for name in filter(SHARD_NAME.fullmatch, storage.names_in(out)):
+        if name not in entries and not _is_ours(storage.join(out, name)):
+            raise UserError(
+                f"{out} holds {name}, which is in no manifest and would be overwritten. Give "
+                "another --out, or use such shards as they are with `newkind index`."
+            )
     return [entry for entry in entries.values() if SHARD_NAME.fullmatch(entry.file)]
 
 
@@ -80,6 +88,14 @@ def open_if_whole(out: str, entry: ShardEntry) -> IndexedShard | None:
     except (FileNotFoundError, UserError):
         pass
     return None
+
+
+def _is_ours(url: str) -> bool:
+    header = storage.read_range(url, 0, tarfile.BLOCKSIZE) or b""
+    try:
+        return tarfile.TarInfo.frombuf(header, "utf-8", "replace").uname == OWNER
+    except tarfile.TarError:
+        return False
 
 
 def commit(out: str, manifest: Manifest) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import os
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,11 +15,14 @@ from ...serving import images
 from . import sources, storage
 from .inputs import Item
 from .manifest import ShardEntry
+from .parallel import ordered_map
 from .shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
 
 SHARD_IMAGES = 1000
 SHARD_BYTES = 256_000_000
 COPY_QUALITY = 95
+OWNER = "newkind"  # of every member, by which our tar files are known
+MAX_DECODING_THREADS = 8  # a 50-megapixel PNG takes 200 MB while it is checked
 
 # The most that tar adds: headers, padding and a label for a sample, and the marks at the end.
 _SAMPLE_OVERHEAD = 4 * tarfile.BLOCKSIZE
@@ -50,13 +54,33 @@ def load(item: Item, max_side: int | None) -> Sample | Broken:
         reason = "there is no such file" if isinstance(data, FileNotFoundError) else None
         return Broken(item.path, item.label, reason or f"cannot be read: {storage.describe(data)}")
     try:
-        image = images.decode(data, max_side or 1)
+        image = images.decode(data, (max_side or 0) + 1)
     except images.ImageError as error:
         return Broken(item.path, item.label, str(error))
     if max_side and (copy := _smaller_copy(image, max_side)) and len(copy) < len(data):
         return Sample(item, copy, ".jpg", hash64(data))
     extension = _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
     return Sample(item, data, extension, hash64(data))
+
+
+def edited(pairs: Iterable[tuple[Record, Item]], threads: int) -> Iterator[str]:
+    """The paths of the items that no longer hold what was recorded."""
+
+    def differs(pair: tuple[Record, Item]) -> bool:
+        data = original(pair[1])
+        return isinstance(data, OSError) or hash64(data) != pair[0].digest
+
+    # A new stamp may mean no more than a copy or a `touch`, so the content decides.
+    doubted = [(r, item) for r, item in pairs if not item.stamp or r.stamp != stamp_of(item)]
+    paths = (item.path for _, item in doubted)
+    return itertools.compress(paths, ordered_map(differs, doubted, threads))
+
+
+def threads_for(items: Iterable[Item]) -> int:
+    if any(storage.is_remote(item.url) for item in items):
+        return storage.REMOTE_THREADS
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_DECODING_THREADS)
 
 
 def stamp_of(item: Item) -> int:
@@ -124,7 +148,7 @@ def _write_tar(
     records = []
     with (
         path.open("wb") as file,
-        TarWriter(file, user="newkind", group="newkind", encoder=False, mtime=0) as writer,
+        TarWriter(file, user=OWNER, group=OWNER, encoder=False, mtime=0) as writer,
     ):
         for number, (item, data, extension, digest) in enumerate(samples, first_id):
             key, label = f"{number:09d}", numbers[item.label]
@@ -150,8 +174,7 @@ def _write_tar(
 def _smaller_copy(image: Image.Image, max_side: int) -> bytes | None:
     # A panorama keeps half of `max_side` on its short side, which is what the model looks across.
     scale = max(max_side / max(image.size), max_side / 2 / min(image.size))
-    # At exactly 1, decoding may already have reduced a far larger image to that size.
-    if scale > 1 or (scale == 1 and min(image.size) < max_side):
+    if scale >= 1:
         return None
     width, height = (min(max(1, round(extent * scale)), 65_500) for extent in image.size)
     buffer = io.BytesIO()

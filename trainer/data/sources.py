@@ -1,8 +1,10 @@
 """Finding the images in a folder or an object store, and reading them."""
 
+import errno
 import itertools
 import os
 import re
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -77,9 +79,20 @@ def read(url: str) -> bytes | OSError:
         return storage.read(url, MAX_FILE_BYTES)
     except OSError as error:
         return error
+    except UnicodeEncodeError:
+        return OSError(errno.EILSEQ, "its name needs a UTF-8 locale; set PYTHONUTF8=1")
 
 
-def stamp(status: os.stat_result) -> str:
+def stamp_at(file: Path) -> str:
+    """Empty if there is no such file."""
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return ""
+    return _stamp(status) if stat.S_ISREG(status.st_mode) else ""
+
+
+def _stamp(status: os.stat_result) -> str:
     # The change time catches an edit whose tool put the modification time back.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
@@ -136,7 +149,7 @@ def _list_folder(folder: str, prefix: str, listing: Listing) -> list[os.DirEntry
         path = prefix + printable(entry.name)
         try:
             is_folder, is_file = entry.is_dir(), entry.is_file()
-            version = "" if is_folder else stamp(entry.stat())
+            version = "" if is_folder else _stamp(entry.stat())
         except OSError:  # A link to nowhere or to itself: reading it will give the reason.
             is_folder, is_file, version = False, True, ""
         if is_folder and entry.name.startswith("."):

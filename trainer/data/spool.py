@@ -46,8 +46,10 @@ class Spool:
             return path
         self.folder.mkdir(parents=True, exist_ok=True)
         waiting_since = time.time()
-        failure = self.folder / "failure"
-        with self._lock(path):
+        # Shards share 256 slots, so that locks and notes do not pile up.
+        partial = self.folder / f"{entry.sha256[:2]}.part"
+        failure = partial.with_suffix(".failure")
+        with self._lock(partial):
             if path.exists():
                 return path
             # Or each waiting process in turn would spend its own minute on a dead link.
@@ -55,7 +57,6 @@ class Spool:
                 failed, _, message = failure.read_text("utf-8").partition("\n")
                 if failed == storage.shown(url) and failure.stat().st_mtime > waiting_since:
                     raise storage.Unreachable(message)
-            partial = path.with_suffix(".part")
             try:
                 self._reserve(partial, entry.bytes)
                 storage.download(url, partial)

@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import shutil
+import stat
 import tempfile
 import time
 import urllib.error
@@ -88,13 +89,15 @@ def threads_for(location: str) -> int:
 def read(location: str, limit: int | None = None) -> bytes:
     """The whole file. One of more than `limit` bytes raises OSError without being read."""
     if not is_remote(location):
-        with Path(location).open("rb") as file:
-            _check_limit(os.fstat(file.fileno()).st_size, limit)
-            return file.read()
+        status = Path(location).stat()
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise OSError(errno.EINVAL, "it is not a regular file", location)
+        _check_limit(status.st_size, limit)
+        return Path(location).read_bytes()
 
     def attempt() -> bytes:
         if not is_http(location):
-            data = _filesystem(location).cat_file(location, end=limit and limit + 1)
+            data = _store_read(location, limit and limit + 1)
             _check_limit(len(data), limit)
             return data
         buffer = io.BytesIO()
@@ -105,7 +108,11 @@ def read(location: str, limit: int | None = None) -> bytes:
 
 
 def read_range(location: str, start: int, length: int) -> bytes | None:
-    """Part of a remote file; None where its server can only send the whole."""
+    """Part of a file; None where its server can only send the whole."""
+    if not is_remote(location):
+        with Path(location).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
 
     def attempt() -> bytes | None:
         if not is_http(location):
@@ -279,6 +286,16 @@ def _http_copy(url: str, file: IO[bytes], limit: int | None = None) -> None:
             _check_limit(file.tell(), limit)
     if stated is not None and file.tell() < stated:
         raise ConnectionError(f"the connection closed after {file.tell():,} of {stated:,} bytes")
+
+
+def _store_read(location: str, end: int | None) -> bytes:
+    filesystem = _filesystem(location)
+    try:
+        return filesystem.cat_file(location, end=end)
+    except OSError as error:
+        if error.errno == errno.EINVAL and filesystem.size(location) == 0:
+            return b""  # S3 refuses every range of an empty object.
+        raise
 
 
 def _filesystem(location: str) -> Any:
