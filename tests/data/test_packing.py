@@ -57,7 +57,7 @@ def test_tar_bytes_are_fixed_because_caches_are_keyed_by_them(tmp_path):
     put(tmp_path, {"labelled/a/1.pgm": b"P5 1 1 255 \x01", "unlabelled/1.pgm": b"P5 1 1 255 \x02"})
     assert [shard.sha256[:16] for shard in pack_root(tmp_path).shards] == [
         "12ca5d66cfd27aa5",
-        "SECOND",
+        "5bb9d57afd76204b",
     ]
 
 
