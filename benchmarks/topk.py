@@ -19,18 +19,18 @@ import torch
 from torch import Tensor
 
 from benchmarks.machine import describe
-from newkind.kernels import top_k
+from newkind.kernels import cpu, top_k
 
 LARGE = 100_000
 
 
 def bare_gemm(queries: Tensor, bank: Tensor) -> Callable[[], None]:
-    """The limit: all the products, into one buffer that stays in cache, and none of them read."""
+    """The limit: the same GEMM, in blocks that stay in cache, with no score read."""
     buffer = torch.empty(2048, len(queries))
 
     def multiply() -> None:
         for block in bank.split(len(buffer)):
-            torch.mm(block, queries.T, out=buffer[: len(block)])
+            cpu.multiply(block, queries, buffer)
 
     return multiply
 

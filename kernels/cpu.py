@@ -5,6 +5,8 @@ of each group of scores, and only the groups that reach the query's bar are open
 scores that survive go through NumPy, whose calls are cheaper and whose sort is vectorised.
 """
 
+import platform
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +18,10 @@ BLOCK_QUERIES = 512
 BLOCK_ROWS = 8192
 # Scores held at once: 8 MB, to stay in the last cache.
 BLOCK_SCORES = 1 << 21
+# With so few queries the GEMM waits on memory, and oneDNN's, which does not repack the bank,
+# was about 14% faster than MKL's on an AMD Zen 3. With more, the two were level.
+FEW_QUERIES = 128
+_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -23,33 +29,45 @@ def search(
     queries: Tensor, bank: Tensor, k: int, ids: Tensor | None, exclude: Tensor | None
 ) -> Tensor:
     """Return the keys [Q, k] of each query's best rows, best first."""
+    row_ids = None if ids is None else ids.numpy()
     best = []
     for start in range(0, len(queries), BLOCK_QUERIES):
         part = slice(start, start + BLOCK_QUERIES)
         excluded = None if exclude is None else exclude.numpy()[part]
-        best.append(_scan(queries[part].float(), bank, k, ids, excluded))
+        best.append(_scan(queries[part].float(), bank, k, row_ids, excluded))
     return torch.from_numpy(np.concatenate(best))
 
 
 def _scan(
-    queries: Tensor, bank: Tensor, k: int, ids: Tensor | None, exclude: np.ndarray | None
+    queries: Tensor, bank: Tensor, k: int, ids: np.ndarray | None, exclude: np.ndarray | None
 ) -> np.ndarray:
     count = len(queries)
     height = _whole_groups(min(len(bank), BLOCK_ROWS, BLOCK_SCORES // count))
     buffer = torch.empty(height, count, dtype=torch.float32)
     best = np.full((count, k), keys.EMPTY)
     for start in range(0, len(bank), height):
-        block = bank[start : start + height].float()
-        size = len(block)
-        torch.mm(block, queries.T, out=buffer[:size])
-        scores = buffer.numpy()[: _whole_groups(size)]
-        scores[size:] = -np.inf
-        block_ids = start + np.arange(size) if ids is None else ids.numpy()[start : start + size]
-        scores[np.flatnonzero(block_ids < 0)] = -np.inf
+        stop = min(start + height, len(bank))
+        scores = multiply(bank[start:stop].float(), queries, buffer)
+        if ids is not None:
+            scores[np.flatnonzero(ids[start:stop] < 0)] = -np.inf
         if exclude is not None:
+            block_ids = np.arange(start, stop) if ids is None else ids[start:stop]
             scores[_equal_pairs(block_ids, exclude)] = -np.inf
         best = _merge(best, scores, start)
     return best
+
+
+def multiply(block: Tensor, queries: Tensor, buffer: Tensor) -> np.ndarray:
+    """Scores [B, Q], padded with -inf to whole groups. They may be in `buffer`."""
+    size = len(block)
+    if _ONEDNN and len(queries) <= FEW_QUERIES and size % GROUP == 0:
+        # The operator that torch.compile emits: eager float32 layers have no way to oneDNN.
+        linear = torch.ops.mkldnn._linear_pointwise
+        return linear(block, queries.contiguous(), None, "none", [], "").numpy()
+    torch.mm(block, queries.T, out=buffer[:size])
+    scores = buffer.numpy()[: _whole_groups(size)]
+    scores[size:] = -np.inf
+    return scores
 
 
 def _equal_pairs(ids: np.ndarray, exclude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

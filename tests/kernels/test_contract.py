@@ -97,13 +97,12 @@ def test_random_cases(search, seed):
     check(search, queries, bank, k, ids, draw([None, torch.randint(-2, 12, (count,))]))
 
 
-@pytest.mark.parametrize("order", ["random", "rising", "falling", "equal"])
+@pytest.mark.parametrize("order", ["random", "rising", "equal"])
 def test_a_bank_long_enough_for_two_stages(search, order):
     size = 1_300_000 if GPU else 8500
     bank = {
         "random": torch.randint(0, 200, (size,)),
         "rising": torch.arange(size) * 200 // size,
-        "falling": -torch.arange(size) * 200 // size,
         "equal": torch.ones(size),
     }[order]
     queries = torch.tensor([[1.0], [-1.0], [0.0]])

@@ -11,7 +11,7 @@ from newkind.kernels import plain, tuning
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Offers a path with a high fixed cost and one with a high cost a row, and lists their calls."""
+    """The calls to two paths: one with a high fixed cost, and one with a high cost a row."""
     calls, clock = [], [0.0]
 
     def path(name, fixed, per_row):
