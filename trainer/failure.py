@@ -20,9 +20,13 @@ _FIXES = {
 }
 
 
+class LostContact(Exception):
+    """Another rank is gone. Nobody's mistake, so a scheduler should start the job again."""
+
+
 def explain(error: BaseException) -> str | None:
     """The message for an error that the user can fix; None for a fault of ours."""
-    if isinstance(error, UserError):
+    if isinstance(error, UserError | LostContact):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and error.name in TRAIN_EXTRA:
         return (
@@ -43,4 +47,4 @@ def explained() -> Iterator[None]:
         if (message := explain(error)) is None:
             raise
         print(f"error: {message}", file=sys.stderr, flush=True)
-        sys.exit(USER_ERROR_STATUS)
+        sys.exit(1 if isinstance(error, LostContact) else USER_ERROR_STATUS)

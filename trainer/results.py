@@ -20,6 +20,7 @@ from ..serving.images import Preprocessing
 FORMAT_VERSION = 1
 FOLDER = "results"
 BLOCK_ROWS = 8192
+_SUMMARY = "summary.json"
 
 IMAGE_FIELDS = np.dtype(
     [
@@ -42,11 +43,12 @@ class ClassCount(BaseModel, frozen=True):
 class Summary(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     run_id: str
-    shards: str
+    shards: str  # a URL, an absolute path, or a path inside the run folder
     backbone: str
     preprocessing: Preprocessing
     clusters: tuple[Cluster, ...]  # one a prototype, as training left them, before any naming
     class_count: ClassCount | None = None  # None when the count was given
+    previous_run: str | None = None  # the folder of the round before
     parts: int
 
 
@@ -65,7 +67,7 @@ class Results:
     def __init__(self, run: Path) -> None:
         self.run = run
         self._folder = run / FOLDER
-        file = self._folder / "summary.json"
+        file = self._folder / _SUMMARY
         if not file.is_file():
             raise UserError(
                 f"{run} is not a finished run: it has no {FOLDER}/summary.json. Give the folder "
@@ -74,6 +76,21 @@ class Results:
         self.summary = Summary.model_validate_json(file.read_bytes())
         if self.summary.format_version > FORMAT_VERSION:
             raise UserError(f"{run} was written by a newer newkind. Upgrade to open it.")
+
+    @staticmethod
+    def exist(run: Path) -> bool:
+        return (run / FOLDER / _SUMMARY).is_file()
+
+    @staticmethod
+    def withdraw(run: Path) -> None:
+        """Mark the results as unfinished, so that training writes them again."""
+        (run / FOLDER / _SUMMARY).unlink(missing_ok=True)
+
+    @property
+    def shards(self) -> str:
+        """Where the images are. Shards inside the run folder move with it."""
+        location = self.summary.shards
+        return location if "://" in location else str(self.run / location)
 
     @cached_property
     def prototypes(self) -> np.ndarray:
@@ -104,7 +121,7 @@ def write_part(run: Path, part: int, block: Block) -> None:
 def write_summary(run: Path, summary: Summary, prototypes: np.ndarray) -> None:
     """Complete the results, once every part is written."""
     _save_array(run / FOLDER / "prototypes.npy", prototypes)
-    write_text(run / FOLDER / "summary.json", summary.model_dump_json(indent=2))
+    write_text(run / FOLDER / _SUMMARY, summary.model_dump_json(indent=2))
 
 
 def _save_array(path: Path, array: np.ndarray) -> None:

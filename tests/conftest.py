@@ -1,0 +1,51 @@
+import os
+
+import pytest
+
+# Test processes share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NEWKIND_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """labelled/ (20 images of 2 classes), unlabelled/ (48 of 4) and truth.csv."""
+    from tests.runs import write_pictures
+
+    return write_pictures(tmp_path_factory.mktemp("pictures"))
+
+
+@pytest.fixture(scope="session")
+def shards(pictures, tmp_path_factory):
+    from newkind.trainer.data.packing import pack
+
+    out = tmp_path_factory.mktemp("shards")
+    pack(pictures / "labelled", pictures / "unlabelled", out, shard_images=19)
+    return out
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    from tests.runs import write_backbone
+
+    return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(shards, backbone, tmp_path_factory):
+    """Shared by many tests: copy it before changing it."""
+    from newkind.trainer.config import build_config
+    from newkind.trainer.training import train
+    from tests.runs import settings
+
+    run = tmp_path_factory.mktemp("run")
+    train(build_config({}, settings(shards, backbone, run)))
+    return run

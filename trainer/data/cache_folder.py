@@ -1,0 +1,44 @@
+"""Where cached views are kept, how much room they take, and clearing them."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+DESCRIPTION = "views.json"
+SPOOL = "spool"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The views made by one backbone with one preprocessing, or the spool."""
+
+    folder: Path
+    title: str
+
+    @cached_property
+    def bytes(self) -> int:
+        return sum(part.stat().st_size for part in self.folder.rglob("*") if part.is_file())
+
+
+def cache_root(configured: str | Path | None = None) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "newkind")
+    return Path(configured or os.environ.get("NEWKIND_CACHE") or default).expanduser()
+
+
+def entries(root: Path) -> list[Entry]:
+    """Only folders that describe themselves count, so clearing never touches anything else."""
+    found = []
+    for file in sorted(root.glob(f"views/*/{DESCRIPTION}")):
+        key = json.loads(file.read_bytes())
+        found.append(Entry(file.parent, f"{key['backbone']} at {key['preprocessing']['size']} px"))
+    if (root / SPOOL).is_dir():
+        found.append(Entry(root / SPOOL, "copies of remote shards"))
+    return found
+
+
+def free_bytes(root: Path) -> int:
+    existing = next(folder for folder in (root, *root.absolute().parents) if folder.exists())
+    return shutil.disk_usage(existing).free

@@ -1,0 +1,77 @@
+"""DeGCD's banks M and P (Eq. 6-9): a row an image, kept by the rank that owns the image."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...kernels import top_k
+from ..ranks import Ranks
+
+
+class Banks:
+    """One rank's shard. Only candidates and sums of rows travel, however large it is."""
+
+    def __init__(
+        self, ids: Tensor, width: int, classes: int, *, momentum: float, ranks: Ranks
+    ) -> None:
+        """ids: [n], ascending: the images that this rank owns."""
+        self.ids, self._momentum, self._ranks = ids, momentum, ranks
+        # M is kept as direction and length, so that searching it is a plain dot product.
+        self.directions = torch.zeros(len(ids), width, device=ids.device)
+        self.lengths = torch.zeros(len(ids), device=ids.device)
+        self.predictions = torch.zeros(len(ids), classes, device=ids.device)
+        self.writes = torch.zeros(len(ids), device=ids.device)
+        # Tensor cores want 16 bits, in which a step of 1% would be rounded away; hence a copy.
+        self._searched = self.directions.half() if ids.is_cuda else self.directions
+
+    def write(self, ids: Tensor, embeddings: Tensor, predictions: Tensor) -> None:
+        """Average in values for this rank's own images: [b], [b, D] and [b, K].
+
+        A row is written about once an epoch, so a plain momentum of 0.99 would keep its first
+        value for most of a run. The average is corrected for that bias, as Adam's is.
+        """
+        slots = torch.searchsorted(self.ids, ids)
+        self.writes[slots] += 1
+        rate = ((1 - self._momentum) / (1 - self._momentum ** self.writes[slots]))[:, None]
+        mean = (self.directions[slots] * self.lengths[slots, None]).lerp(embeddings, rate)
+        self.load(
+            ids,
+            {
+                "directions": F.normalize(mean, dim=-1),
+                "lengths": mean.norm(dim=-1),
+                "predictions": self.predictions[slots].lerp(predictions, rate),
+            },
+        )
+
+    def nearest(self, queries: Tensor, exclude: Tensor, k: int) -> Tensor:
+        """The ids of the k nearest images on any rank, [Q, k]; -1 where there are too few.
+
+        Every rank passes the same queries, [Q, D].
+        """
+        scores, slots = top_k(queries, self._searched, k, ids=self.ids, exclude=exclude)
+        ids = torch.where(slots >= 0, self.ids[slots], -1)
+        if self._ranks.size == 1:
+            return ids
+        scores, ids = (self._ranks.stack(part).transpose(0, 1).flatten(1) for part in (scores, ids))
+        ids, by_id = ids.sort(dim=1, stable=True)  # so that a tie goes to the lower id, as on one
+        best = scores.gather(1, by_id).argsort(dim=1, descending=True, stable=True)[:, :k]
+        return ids.gather(1, best)
+
+    def mean_prediction(self, ids: Tensor) -> Tensor:
+        """The mean of P over each list of images: [Q, k] -> [Q, K]."""
+        slots = torch.searchsorted(self.ids, ids).clamp_max(len(self.ids) - 1)
+        owned = (self.ids[slots] == ids)[..., None]
+        total = self._ranks.sum((self.predictions[slots] * owned).sum(dim=1))
+        return total / (ids >= 0).sum(dim=1, keepdim=True).clamp_min(1)
+
+    def state(self) -> dict[str, Tensor]:
+        names = ("directions", "lengths", "predictions", "writes")
+        return {name: getattr(self, name) for name in names}
+
+    def load(self, ids: Tensor, rows: dict[str, Tensor]) -> None:
+        """Set rows of the tensors in `state`, for images that this rank owns."""
+        slots = torch.searchsorted(self.ids, ids)
+        for name, values in rows.items():
+            getattr(self, name)[slots] = values
+        if self._searched is not self.directions:
+            self._searched[slots] = self.directions[slots].half()

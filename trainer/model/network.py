@@ -1,0 +1,104 @@
+"""The heads on the tail, and the network that is exported."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .backbone import Prefix, Tail
+
+
+class Outputs(NamedTuple):
+    """Two views of B images, in float32. A head that the recipe lacks has width 0."""
+
+    embeddings: Tensor  # [2, B, D] h, unit length
+    cosines: Tensor  # [2, B, K] h . c
+    projections: Tensor  # [2, B, P] z, unit length
+    debiased_embeddings: Tensor  # [2, B, D] r, unit length
+    debiased_cosines: Tensor  # [2, B, K]
+
+
+class CosineClassifier(nn.Module):
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(start.clone())
+
+    @property
+    def prototypes(self) -> Tensor:
+        return F.normalize(self.weight, dim=-1)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        # At a temperature of 0.04, bfloat16's error in a cosine would move a logit by 0.1.
+        with torch.autocast(embeddings.device.type, enabled=False):
+            return embeddings @ self.prototypes.T
+
+
+class DebiasedHead(nn.Module):
+    """DeGCD's second head, for training only. It starts as a copy of the first."""
+
+    def __init__(self, prototypes: Tensor, hidden: int) -> None:
+        super().__init__()
+        width = prototypes.shape[1]
+        last = nn.Linear(hidden, width)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        self.mlp = nn.Sequential(nn.Linear(width, hidden), nn.GELU(), last)
+        self.classifier = CosineClassifier(prototypes)
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        debiased = unit(embeddings + self.mlp(embeddings))
+        return debiased, self.classifier(debiased)
+
+
+class Student(nn.Module):
+    """Everything that trains."""
+
+    def __init__(
+        self, tail: Tail, prototypes: Tensor, *, hidden: int, projection: int, debiased: bool
+    ) -> None:
+        super().__init__()
+        self.tail, self.projection_size = tail, projection
+        self.classifier = CosineClassifier(prototypes)
+        self.projector = _projector(tail.width, hidden, projection)
+        self.debiased = DebiasedHead(prototypes, hidden) if debiased else None
+
+    def forward(self, tokens: Tensor) -> Outputs:
+        """tokens: [2, B, T, D] from the prefix."""
+        token = self.tail(tokens.flatten(0, 1)).unflatten(0, tokens.shape[:2])
+        embeddings = unit(token)
+        absent = embeddings.new_empty(*tokens.shape[:2], 0)
+        return Outputs(
+            embeddings,
+            self.classifier(embeddings),
+            unit(self.projector(token)),
+            *(self.debiased(embeddings) if self.debiased else (absent, absent)),
+        )
+
+
+class Network(nn.Module):
+    """What is served: uint8 images [B, S, S, 3] -> embeddings [B, D] and cosines [B, K]."""
+
+    def __init__(self, prefix: Prefix, student: Student) -> None:
+        super().__init__()
+        self.prefix, self.tail, self.classifier = prefix, student.tail, student.classifier
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        embeddings = unit(self.tail(self.prefix(images)))
+        return embeddings, embeddings @ self.classifier.prototypes.T
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return F.normalize(vectors.float(), dim=-1)
+
+
+def _projector(width: int, hidden: int, out: int) -> nn.Module:
+    first, second, third = (
+        nn.Linear(width, hidden),
+        nn.Linear(hidden, hidden),
+        nn.Linear(hidden, out),
+    )
+    for layer in (first, second, third):  # as DINO starts its head
+        nn.init.trunc_normal_(layer.weight, std=0.02)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)

@@ -1,0 +1,39 @@
+"""DeGCD (Guo et al., 2025): three terms that keep new classes from overrunning the old."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .simgcd import contrastive
+
+
+def semantic_calibration(cosines: Tensor, neighbourhood: Tensor, *, temp: float) -> Tensor:
+    """KL from each prediction to the mean prediction of its neighbours (Eq. 10). Both [2, B, K]."""
+    log_probs = (cosines / temp).log_softmax(dim=-1)
+    log_target = neighbourhood.detach().clamp_min(torch.finfo(cosines.dtype).tiny).log()
+    return (log_probs.exp() * (log_probs - log_target)).sum(dim=-1).mean()
+
+
+def mixing_factor(*, beta: float, seed: int, step: int) -> float:
+    """A draw from Gamma(beta, beta) (Eq. 11), the same on all ranks. Above 1 it would not mix."""
+    return min(1.0, float(np.random.default_rng([seed, step]).gamma(beta, 1 / beta)))
+
+
+def debiased_contrastive(
+    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float, temp: float
+) -> Tensor:
+    """InfoNCE between the views' blended predictions (Eq. 11-13). Both [2, B, K]."""
+    blended = alpha * cosines + (1 - alpha) * debiased_cosines
+    return contrastive((blended / temp).softmax(dim=-1), temp=temp)
+
+
+def alignment(debiased_cosines: Tensor, labels: Tensor, *, temp: float, threshold: float) -> Tensor:
+    """FixMatch on the debiased head (Eq. 14): the true label, or the other view's if it is sure."""
+    logits = debiased_cosines / temp
+    confidence, guess = logits.detach().flip(0).softmax(dim=-1).max(dim=-1)
+    targets = torch.where(labels >= 0, labels, guess.masked_fill(confidence < threshold, -1))
+    losses = F.cross_entropy(
+        logits.flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none"
+    )
+    return losses.mean()

@@ -1,0 +1,74 @@
+"""Which images take part in a run, under which labels, and what its clusters are called."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..serving.card import Cluster, unnamed_label
+from ..serving.errors import UserError
+from .data.dataset import Dataset
+from .data.joined import Images
+
+MAX_HELD_OUT = 2000  # more would not calibrate any better
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The arrays have an entry a row of `images`, and name a prototype or hold -1."""
+
+    images: Images
+    rows: np.ndarray  # those that take part, ascending
+    given: np.ndarray  # a person's labels
+    labels: np.ndarray  # what training is told
+    hints: np.ndarray  # what places the prototypes at the start: the labels, and earlier rounds
+    known: tuple[Cluster, ...]  # the first prototypes; discovery adds the others
+    next_id: int
+
+    @property
+    def known_classes(self) -> int:
+        return len({cluster.label for cluster in self.known})
+
+    def clusters(self, classes: int) -> tuple[Cluster, ...]:
+        """One a prototype. Clusters that a person merged keep a prototype each."""
+        if classes < self.known_classes:
+            raise UserError(
+                f"model.classes (--classes) is {classes}, but {self.known_classes} classes are "
+                "known already. It counts old and new classes together: give "
+                f"{self.known_classes} or more, or leave it out to have it estimated."
+            )
+        if classes > len(self.rows):
+            raise UserError(
+                f"model.classes (--classes) is {classes}, but there are only {len(self.rows)} "
+                "images. Lower it, or leave it out to have it estimated."
+            )
+        ids = itertools.islice(self._free_ids(), classes - self.known_classes)
+        return self.known + tuple(Cluster(id=i, label=unnamed_label(i), status="new") for i in ids)
+
+    def _free_ids(self) -> Iterator[int]:
+        """A person's class may be called new-007, and a shared label would merge the two."""
+        taken = {cluster.label for cluster in self.known}
+        return (i for i in itertools.count(self.next_id) if unnamed_label(i) not in taken)
+
+
+def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> Roster:
+    given = dataset.labels.astype(np.int64)
+    labels = hold_out(given, held_out_share, seed)
+    known = old_clusters(dataset.classes, first_id=0)
+    return Roster(dataset, np.arange(len(dataset)), given, labels, labels, known, len(known))
+
+
+def old_clusters(names: Sequence[str], first_id: int) -> tuple[Cluster, ...]:
+    return tuple(Cluster(id=i, label=name, status="old") for i, name in enumerate(names, first_id))
+
+
+def hold_out(given: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Hide a share of each class's labels, rounded down, so that confidence can be calibrated."""
+    labelled = np.random.default_rng(seed).permutation(np.flatnonzero(given >= 0))
+    share = min(share, MAX_HELD_OUT / max(1, len(labelled)))
+    by_class = labelled[np.argsort(given[labelled], kind="stable")]
+    labels = given.copy()
+    for members in np.split(by_class, np.flatnonzero(np.diff(given[by_class])) + 1):
+        labels[members[: int(share * len(members))]] = -1
+    return labels

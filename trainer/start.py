@@ -1,0 +1,91 @@
+"""Before the first step: a pass over the frozen features, the class count and the prototypes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .clustering.count import estimate_classes
+from .clustering.kmeans import semi_supervised_kmeans
+from .job import Job
+from .learner import Learner
+from .model.network import unit
+from .results import ClassCount
+
+SAMPLE_IMAGES = 20_000  # the most that one rank ever holds of the others' features
+FILL_ROWS = 8192
+
+
+class Start:
+    """All ranks call each method together. The pass runs once, and only if something needs it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def count_classes(self) -> ClassCount:
+        job, (features, hints) = self._job, self._sample
+        job.progress.say("Estimating the number of classes...")
+        count = job.ranks.first(
+            lambda: estimate_classes(features, hints, seed=job.config.train.seed)
+        )
+        # The estimate counts merged clusters one by one, and model.classes counts them as one.
+        merged = len(job.roster.known) - job.roster.known_classes
+        classes = max(count.classes - merged, job.roster.known_classes)
+        return count.model_copy(update={"classes": classes})
+
+    def prototypes(self, count: int) -> Tensor:
+        """[K, D]. Only their direction is read, so their norm sets their learning rate."""
+        job = self._job
+        settings, seed = job.config.objective, job.config.train.seed
+        start = torch.randn(count, job.tail.width, generator=torch.Generator().manual_seed(seed))
+        if count > 1 and (settings.kmeans_start or job.config.train.previous_run):
+            features, hints = self._sample
+            centres, _ = job.ranks.first(
+                lambda: semi_supervised_kmeans(features, hints, count, seed=seed)
+            )
+            # What all centres share would make every score high. The speck of noise keeps
+            # centres that coincide, as identical images give, from ending at zero.
+            start = centres - centres.mean(dim=0) + 1e-6 * start
+        return settings.prototype_norm * unit(start)
+
+    @torch.no_grad()
+    def fill_banks(self, learner: Learner) -> None:
+        if banks := learner.memory.banks:
+            for ids, features in zip(
+                banks.ids.split(FILL_ROWS), self._features.split(FILL_ROWS), strict=True
+            ):
+                features = features.to(ids.device)
+                learner.memory.write_banks(ids, features, learner.student.classifier(features))
+
+    @cached_property
+    def _features(self) -> Tensor:
+        job = self._job
+        return embed(job, job.feed.centre_views(job.rows), len(job.rows), "Reading frozen features")
+
+    @cached_property
+    def _sample(self) -> tuple[Tensor, Tensor]:
+        """Features and hints of a bounded sample that has every known class."""
+        job, roster = self._job, self._job.roster
+        shuffled = np.random.default_rng(job.config.train.seed).permutation(roster.rows)
+        _, one_of_each = np.unique(roster.hints[shuffled], return_index=True)
+        chosen = np.union1d(shuffled[:SAMPLE_IMAGES], shuffled[one_of_each])
+        own = np.isin(job.rows, chosen)
+        rows, features = zip(
+            *job.ranks.collect((job.rows[own], self._features[own].numpy())), strict=True
+        )
+        in_order = np.concatenate(features)[np.argsort(np.concatenate(rows))]
+        return torch.from_numpy(in_order), torch.from_numpy(roster.hints[chosen])
+
+
+@torch.no_grad()
+def embed(job: Job, blocks: Iterator[Tensor], images: int, task: str) -> Tensor:
+    """Run blocks of tokens through the tail: [images, D] on the CPU. All ranks call it together."""
+    embeddings, done = torch.empty(images, job.tail.width), 0
+    with job.progress.task(task, images) as advance:
+        for tokens in job.ranks.together(blocks):
+            embeddings[done : done + len(tokens)] = unit(job.tail(tokens.float()))
+            done += len(tokens)
+            advance(len(tokens))
+    return embeddings
