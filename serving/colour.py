@@ -8,7 +8,7 @@ import io
 from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageFile
 
 _SRGB = ImageCms.createProfile("sRGB")
 _MAX_PROFILE_BYTES = 4 << 20  # print profiles reach 3 MB; this bounds the cache below
@@ -39,11 +39,23 @@ def to_srgb(image: Image.Image, shrink: int = 1) -> Image.Image:
     return image
 
 
+def mend_png_key(image: ImageFile.ImageFile) -> None:
+    """Before loading: Pillow scales a PNG's samples to 8 bits, but not its transparent colour."""
+    if image.format != "PNG" or (key := image.info.get("transparency")) is None:
+        return
+    stored_as = image.tile[0].args
+    if stored_as in ("L;2", "L;4") and key <= (brightest := 2 ** int(stored_as[-1]) - 1):
+        image.info["transparency"] = key * 255 // brightest
+    elif stored_as == "RGB;16B" and max(key) > 255:
+        image.info["transparency"] = tuple(sample >> 8 for sample in key)
+
+
 def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     if image.mode == "F":
-        values = np.nan_to_num(values)
-        white = 1.0 if values.max() <= 2 else 255.0 if values.max() < 256 else values.max()
+        brightest = values.max(initial=0, where=np.isfinite(values))
+        white = 1.0 if brightest <= 2 else max(255.0, float(brightest))
+        values = np.nan_to_num(values).clip(0, white)
     else:
         # A TIFF may pack 12 bits; one of 32 usually holds values of fewer.
         tags = getattr(image, "tag_v2", {})

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pydantic import BaseModel, Field
 
-from .colour import to_srgb
+from .colour import mend_png_key, to_srgb
 
 MAX_PIXELS = 120_000_000
 
@@ -64,6 +64,7 @@ def decode(
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         if min_side and kind == "JPEG":
             image.draft(None, (min_side, min_side))
+        mend_png_key(image)
         image.load()
         turn = _turn(image)  # after loading, which already turns a TIFF
         shrink = max(1, min(image.size) // min_side) if min_side else 1
@@ -79,7 +80,7 @@ def decode(
     return shown if turn is None else shown.transpose(turn)
 
 
-def _open(data: bytes, max_pixels: int) -> Image.Image:
+def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     """Read the header only."""
     if not data:
         raise ImageError("the file is empty")

@@ -50,7 +50,7 @@ def describe(settings: Settings) -> Json:
 
 
 def _predict(settings: Settings) -> Json:
-    images = {"type": "array", "items": _FILE, "minItems": 1, "maxItems": settings.max_images}
+    images = {"type": "array", "items": _FILE, "minItems": 1}
     form = {
         "type": "object",
         "properties": {PART_NAME: images},
@@ -78,7 +78,10 @@ def _predict(settings: Settings) -> Json:
             },
             "400": _error("The query or the multipart body is malformed."),
             "408": _error("The body did not arrive in time."),
-            "413": _error("Too many bytes, pixels or images."),
+            "413": _error(
+                f"Over {settings.max_bytes:,} bytes, {settings.max_pixels:,} pixels "
+                f"or {settings.max_images} images."
+            ),
             "422": _error("No image is usable."),
             "429": _error("The queue is full.", retry=True),
             "503": _error("There was no answer in time, or the device failed.", retry=True),

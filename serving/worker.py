@@ -48,7 +48,7 @@ class Worker:
         self._max_batch = settings.max_batch or (
             GPU_BATCH if on_gpu else CPU_BATCH_A_CORE * self._threads
         )
-        self._held_bytes = 0
+        self.held_bytes = 0
         Image.init()  # or the first request would import the decoders
         self._watcher = Watcher(settings.model, self._load, self.metrics)
         self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken)
@@ -76,15 +76,15 @@ class Worker:
 
         def hold(size: int) -> None:
             nonlocal held
-            if self._held_bytes + size > HELD_BODIES * self.settings.max_bytes:
+            if self.held_bytes + size > HELD_BODIES * self.settings.max_bytes:
                 raise Refusal(429, "too many large requests are in progress; try again")
-            self._held_bytes += size
+            self.held_bytes += size
             held += size
 
         try:
             yield hold
         finally:
-            self._held_bytes -= held
+            self.held_bytes -= held
 
     async def run(self, model: Model, uploads: list[Upload]) -> list[Outputs | ImageError]:
         """Each image's outputs, or what is wrong with it. Cancelling withdraws the images."""

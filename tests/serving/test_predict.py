@@ -1,0 +1,115 @@
+import csv
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from newkind.serving.errors import UserError
+from newkind.trainer.cli import app
+from newkind.trainer.predict import predict
+from tests.serving.models import LABELS, picture
+from tests.serving.servers import rename
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos" / "deep").mkdir(parents=True)
+    for number in range(40):
+        (folder / f"{number:02d}.JPG").write_bytes(picture(LABELS[number % 4]))
+    (folder / "20 cut.jpg").write_bytes(picture("red")[:-8])
+    return folder.parent
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def rows(file):
+    with file.open(encoding="utf-8", newline="") as lines:
+        return list(csv.reader(lines))
+
+
+def test_predictions_come_in_order_and_skips_are_told(colour_run, photos):
+    skipped = []
+    found = list(predict(colour_run, photos, on_skip=lambda *skip: skipped.append(skip)))
+    assert [(p.path, p.label) for p in found] == [
+        (f"deep/{number:02d}.JPG", LABELS[number % 4]) for number in range(40)
+    ]
+    assert np.linalg.norm(found[0].embedding) == pytest.approx(1, abs=1e-3)
+    assert [path for path, _ in skipped] == ["deep/20 cut.jpg"]
+
+
+def test_equal_names_from_several_places_stay_apart(colour_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for label in LABELS[:3]:
+        (tmp_path / label).mkdir()
+        (tmp_path / label / "1.jpg").write_bytes(picture(label))
+    found = predict(colour_run, ["red", "green/", "new-002/1.jpg"])
+    assert [(p.path, p.label) for p in found] == [(f"{x}/1.jpg", x) for x in LABELS[:3]]
+
+
+def test_a_url_is_read_through_fsspec(colour_run, tmp_path):
+    import fsspec
+
+    folder = f"memory://{tmp_path.name}"
+    with fsspec.open(f"{folder}/a/1.jpg", "wb") as file:
+        file.write(picture("green"))
+    assert [(p.path, p.label) for p in predict(colour_run, folder)] == [("a/1.jpg", "green")]
+
+
+def test_mistakes_are_raised_at_the_call(colour_run, photos, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for arguments, options, message in (
+        ((photos, photos), {}, "is not a model"),
+        ((colour_run, tmp_path / "nowhere"), {}, "does not exist"),
+        ((colour_run, tmp_path / "empty"), {}, "no images"),
+        ((colour_run, photos), {"device": "tpu"}, "not a device"),
+        ((colour_run, photos), {"device": "cpu", "precision": "fp16"}, "fp32 or int8"),
+    ):
+        with pytest.raises(UserError, match=message):
+            predict(*arguments, **options)
+
+
+def test_the_command_writes_assignments_and_lists_the_skipped(colour_run, photos, tmp_path):
+    out, listing = tmp_path / "out.csv", tmp_path / "out.skipped.csv"
+    command("predict", colour_run, photos, "--out", out)
+    header, first, *others = rows(out)
+    assert header == ["path", "cluster", "label", "status", "confidence"]
+    assert first[:4] == ["deep/00.JPG", "0", "red", "old"] and len(others) == 39
+    assert rows(listing)[1][0] == "deep/20 cut.jpg"
+
+    with pytest.raises(UserError, match="None of the images"):
+        command("predict", colour_run, photos / "deep" / "20 cut.jpg", "--out", out)
+    assert len(rows(out)) == 41
+
+    (photos / "deep" / "20 cut.jpg").unlink()
+    command("predict", colour_run, photos, "--out", out)
+    assert not listing.exists()
+
+
+def test_compare_fails_past_the_threshold(colour_run, other_colour_run, model, photos):
+    same = command("compare", colour_run, other_colour_run, photos)
+    assert same.exit_code == 0 and "0.0% (0 of 40 images)" in same.output
+
+    rename(model, {0: "[bold]green", 2: "blue"})
+    changed = command("compare", colour_run, model, photos)
+    assert changed.exit_code == 1
+    for text in ("50.0% (20 of 40", "4 of 4", "10 are in a new class", "[bold]green"):
+        assert text in changed.output
+    assert command("compare", colour_run, model, photos, "--max-changed", 0.5).exit_code == 0
+
+
+def test_using_a_model_needs_no_training_library(colour_run, photos):
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "timm", "sklearn", "webdataset", "onnx"]))
+import newkind.serving.server, newkind.serving.service
+from newkind.trainer.cli import app
+run, photos = sys.argv[1:]
+app(["compare", run, run, photos], standalone_mode=False)
+app(["predict", run, photos, "--out", photos + ".csv", "--precision", "int8"])
+"""
+    subprocess.run([sys.executable, "-c", script, colour_run, photos], check=True)
+    assert len(rows(photos.with_suffix(".csv"))) == 41
