@@ -95,6 +95,18 @@ def test_unusable_tar_files_are_refused(tmp_path, change, message):
         index_shards([str(tar)], tmp_path / "out")
 
 
+@pytest.mark.parametrize("in_class_order", [True, False])
+def test_shards_in_class_order_get_a_warning(tmp_path, in_class_order):
+    for shard in range(2):
+        members = {f"{shard}-{n}.png": picture(100 * shard + n) for n in range(55)}
+        labels = {
+            f"{shard}-{n}.cls": b"%d" % (shard if in_class_order else n % 2) for n in range(53)
+        }
+        write_tar(tmp_path / f"{shard}.tar", members | labels)
+    notes = index_shards([str(tmp_path)], tmp_path).notes
+    assert any("class order" in note for note in notes) == in_class_order
+
+
 def test_other_mistakes(tmp_path):
     pack_root(standard(tmp_path))
     for shards, out, message in [

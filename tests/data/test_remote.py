@@ -122,6 +122,19 @@ def test_passing_faults_are_retried(root, server):
         dataset.read(5)
 
 
+def test_readers_that_waited_share_a_failure_and_later_ones_try_again(root, server):
+    dataset = Dataset(f"{server.url}/shards")
+    server.faults += [503] * 4
+    with pytest.raises(storage.Unreachable):
+        dataset.read(0)
+    (failure,) = (root / "cache/spool").glob("*.failure")
+    os.utime(failure, (2**32, 2**32))  # as if it came while the next reader waited
+    with pytest.raises(storage.Unreachable, match="503"):
+        dataset.read(0)
+    os.utime(failure, (1, 1))
+    assert dataset.read(0) == Dataset(root / "shards").read(0)
+
+
 def test_a_damaged_local_copy_is_fetched_again(root, server):
     dataset = Dataset(f"{server.url}/shards")
     expected = dataset.read(0)
@@ -163,6 +176,15 @@ def test_a_remote_manifest_cannot_name_local_files(root, server, name):
     )
     with pytest.raises(UserError, match="neither beside it"):
         Dataset(f"{server.url}/shards")
+
+
+def test_a_table_on_http_names_images_beside_it_or_by_url(root, server):
+    rows = ["path,label", "cat/0.png,cat", f"{server.url}/labelled/dog/0.png,dog", "gone.png,dog"]
+    (root / "labelled/t.csv").write_text("\n".join(rows))
+    pack(f"{server.url}/labelled/t.csv", root / "unlabelled", root / "out")
+    labelled = {(label, data) for _, label, data in contents(root / "out") if label}
+    assert labelled == {("cat", picture(0)), ("dog", picture(6))}
+    assert Dataset(root / "out").skipped == [("gone.png", "there is no such file (labelled dog)")]
 
 
 def test_shards_on_http_can_be_indexed(root, server):

@@ -102,6 +102,21 @@ def duplicate_notes(shards: Sequence[IndexedShard], classes: Sequence[str]) -> l
     return notes
 
 
+def order_notes(shards: Sequence[IndexedShard]) -> list[str]:
+    """Training mixes only a few shards at a time, so it needs them written in random order."""
+    labels = _column(shards, "label")
+    labels = labels[labels != UNLABELLED]
+    if len(shards) == 1 or len(labels) < 100:
+        return []
+    by_chance = ((np.bincount(labels) / len(labels)) ** 2).sum()
+    if (labels[1:] == labels[:-1]).mean() <= (1 + by_chance) / 2:
+        return []
+    return [
+        "These shards are in class order, so a batch may hold only a few classes and accuracy "
+        "will suffer. Extract them and use `newkind pack`, which shuffles."
+    ]
+
+
 def describe(
     shards: Sequence[IndexedShard],
     classes: Sequence[str],

@@ -7,7 +7,7 @@ from . import shard_writer, storage
 from .inputs import Item
 from .manifest import Manifest
 from .parallel import ordered_map
-from .shard_index import UNLABELLED, ShardIndex
+from .shard_index import UNLABELLED, Record, ShardIndex
 
 
 class Changed(UserError):
@@ -19,7 +19,8 @@ def require_unchanged(out: str, items: Sequence[Item], max_side: int | None) -> 
     manifest = Manifest.load(out)
     threads = shard_writer.threads_for(items)
     unpacked = {(item.path, item.label): item for item in items}
-    removed, edited = [], []
+    removed: list[Record] = []
+    edited: list[str] = []
     for entry in manifest.shards:
         pairs = []
         for record in ShardIndex.load(out, entry).records():

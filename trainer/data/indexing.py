@@ -31,6 +31,7 @@ MAX_SHARDS = 1_000_000
 MAX_LABEL_BYTES = 2**24
 _THREADS = 4  # each holds one downloaded shard on disk
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_LABELS = ("cls", "json")
 _WILDCARD = re.compile(r"[*?\[]")
 _INTEGER = re.compile(r"[+-]?\d{1,18}(\.0*)?")
 
@@ -85,6 +86,7 @@ def index_shards(
         broken = [image for scan in scans for image in scan.broken]
         skipped = audit.write_skipped(out, broken, (s for scan in scans for s in scan.left_out))
         notes += audit.check_losses(out, indexed, classes, broken, keep_going)
+        notes += audit.order_notes(indexed)
         manifest = audit.describe(indexed, classes, made_by="index", skipped=skipped, notes=notes)
         shard_folder.commit(out, manifest)
     return manifest
@@ -190,10 +192,8 @@ def _add_sample(
     member, label = members[image], None
     try:
         if label_key is not None:
-            notes = {
-                k: content(members[k], MAX_LABEL_BYTES) for k in ("cls", "json") if k in members
-            }
-            label = _label(notes, label_key)
+            files = {k: content(m, MAX_LABEL_BYTES) for k, m in members.items() if k in _LABELS}
+            label = _label(files, label_key)
         data = content(member, sources.MAX_FILE_BYTES)
         images.decode(data, 1)
     except ValueError as error:
@@ -208,6 +208,7 @@ def _add_sample(
 
 def _label(files: dict[str, bytes], key: str) -> str | None:
     """A number or a name. Absent, empty, null and negative all mean unlabelled."""
+    value: object
     try:
         if "cls" in files:
             value = files["cls"].decode("utf-8-sig")

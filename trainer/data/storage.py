@@ -11,7 +11,6 @@ import io
 import logging
 import os
 import re
-import shutil
 import stat
 import tempfile
 import time
@@ -35,6 +34,7 @@ RETRY_PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
 REMOTE_THREADS = 16
 SHARED_SCHEMES = frozenset({"http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf"})
 
+_BLOCK_BYTES = 2**20
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, UserError)
 _LOCAL_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
@@ -281,7 +281,7 @@ def _http_copy(url: str, file: IO[bytes], limit: int | None = None) -> None:
     with _request(url) as reply:
         stated = _content_length(reply)
         _check_limit(stated or 0, limit)
-        while block := reply.read(shutil.COPY_BUFSIZE):
+        while block := reply.read(_BLOCK_BYTES):
             file.write(block)
             _check_limit(file.tell(), limit)
     if stated is not None and file.tell() < stated:
