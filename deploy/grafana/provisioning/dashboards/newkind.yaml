@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: newkind
+    type: file
+    options: {path: /etc/grafana/dashboards}

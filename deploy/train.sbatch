@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# From the checkout, with .venv active:
+#
+#   sbatch deploy/train.sbatch --config deploy/imagenet100.json
+#
+# A job that is pre-empted, or reaches its time limit, saves, is queued again and goes on.
+#SBATCH --job-name=newkind
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --time=12:00:00
+#SBATCH --signal=TERM@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -uo pipefail
+
+MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export MASTER_ADDR NODES=$SLURM_JOB_NUM_NODES GPUS_PER_NODE=$SLURM_GPUS_ON_NODE
+export NEWKIND_CACHE=${NEWKIND_CACHE:-/var/tmp/newkind-$UID} # on each node's own disk
+
+# shellcheck disable=SC2016 # each node expands its own number
+srun --cpu-bind=none bash -c 'NODE_RANK=$SLURM_NODEID exec bash deploy/node.sh "$@"' node "$@"
+status=$?
+
+# --signal reaches the nodes but not this script. `scancel` ends it too, so nothing is queued.
+if ((status == 143)); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
