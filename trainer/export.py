@@ -23,10 +23,11 @@ MIN_AGREEMENT = 0.99
 TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
 TORCH_IMAGES = 16
 INT8_TUNING_IMAGES = 32
+MAX_WEIGHT_BYTES = 2_100_000_000  # an ONNX file holds under 2 GiB
 
 
 class ExportError(UserError):
-    """The ONNX graph does not compute what the network does."""
+    """No ONNX graph can be made that computes what the network does."""
 
 
 def export_model(
@@ -68,8 +69,18 @@ def export_model(
     return card
 
 
+def require_exportable(*parts: nn.Module) -> None:
+    size = sum(weights.nbytes for part in parts for weights in part.parameters())
+    if size > MAX_WEIGHT_BYTES:
+        raise ExportError(
+            f"The network's weights take {size / 1e9:.1f} GB, and a model file holds "
+            f"{MAX_WEIGHT_BYTES / 1e9:.1f}. Use a model.backbone no larger than ViT-L."
+        )
+
+
 def to_onnx(network: nn.Module, samples: np.ndarray) -> bytes:
     """The graph for any batch size. The same weights give the same bytes."""
+    require_exportable(network)
     example = torch.from_numpy(samples[[0, 0]])  # a batch of one would be fixed in the graph
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)

@@ -19,7 +19,10 @@ from scipy.linalg import cholesky, solve_triangular
 
 from ..serving.runtime import INPUT, PROVIDERS, ort
 
-SMOOTHING = 0.5  # how much of a channel's range moves from the input into the weights
+# How much of a channel's range moves from the input into the weights. Elsewhere than after a
+# LayerNorm the ranges come from rare spikes, which a few images say little about.
+SMOOTHING_AFTER_NORM = 0.75
+SMOOTHING = 0.5
 DAMPING = 0.05  # of the inputs' covariance, which a few images only estimate
 _BLOCK_ROWS = 64
 _CONTRIB = "com.microsoft"
@@ -138,7 +141,8 @@ def _quantise_layer(
     weights = constants[layer.matmul.input[1]].astype(np.float64)
     shift = inputs.mean if layer.norm else np.zeros(len(weights))
     reach = np.maximum(inputs.high - shift, shift - inputs.low)
-    spread = _floored(reach) ** SMOOTHING / _floored(weights.std(axis=1)) ** (1 - SMOOTHING)
+    moved = SMOOTHING_AFTER_NORM if layer.norm else SMOOTHING
+    spread = _floored(reach) ** moved / _floored(weights.std(axis=1)) ** (1 - moved)
 
     nodes = []
     if norm := layer.norm:
