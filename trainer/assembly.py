@@ -15,12 +15,14 @@ from .model.backbone import Tail
 from .model.network import Student
 from .objective.terms import needs
 from .optimiser import make_optimiser, rate_share
+from .regrouping import regroup
 from .start import Start
 
 
 def new_learner(job: Job, start: Start) -> Learner:
     clusters = job.roster.clusters(int(job.config.model.classes))
     learner = _learner(job, _student(job.config, job.tail, start.prototypes(len(clusters))))
+    regroup(job, learner)
     start.fill_banks(learner)
     return learner
 

@@ -68,7 +68,7 @@ class Train(Section):
 
 class Export(Section):
     precisions: tuple[Literal["fp16", "int8"], ...] = ("fp16", "int8")
-    check_images: Count = 200
+    check_images: Count = 432
 
 
 class Evaluation(Section):

@@ -4,20 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from . import plan
 from .config import build_config
 from .data.dataset import Dataset
 from .data.packing import pack
 from .data.progress import showing_progress, summary
-from .launch import launch, machine_ranks
 from .progress import Progress
 from .results import Results
 from .run_folder import RunFolder
 
 SHARDS = "shards"
 STORED_SIDE = 3  # large photos are stored with a longer side of this many image sizes
+LEAST_STORED_SIDE = 672
 _INHERITED = ("model.backbone", "model.image_size", "data.framing", "data.flip")
 
 
@@ -64,7 +61,7 @@ def discover(
             labelled,
             unlabelled,
             asked.data.shards,
-            max_side=STORED_SIDE * max(asked.model.image_size, plan.FULL_SIZE),
+            max_side=max(LEAST_STORED_SIDE, STORED_SIDE * asked.model.image_size),
             keep_going=keep_going,
             exclude=[folder.path, *([previous] if previous else [])],
             frozen=begun,
@@ -72,10 +69,12 @@ def discover(
         )
     progress.say(summary(manifest, asked.data.shards))
 
+    # Only now, so that a mistake in the arguments shows without a wait for torch.
+    from . import plan
+    from .launch import launch, machine_ranks
+
     ranks = machine_ranks()
-    fitting = plan.fitting_settings(
-        Dataset(asked.data.shards), gpus=ranks * torch.cuda.is_available()
-    )
+    fitting = plan.fitting_settings(Dataset(asked.data.shards), gpus=ranks * plan.has_gpu())
     if begun:  # what was chosen at the start stays, even on another machine
         before = folder.config().flat()
         fitting = {key: before[key] for key in fitting}

@@ -1,6 +1,7 @@
 """Turning what the user can fix into one message and exit status 2."""
 
 import errno
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,10 @@ from contextlib import contextmanager
 from ..serving.errors import UserError
 
 USER_ERROR_STATUS = 2
-TRAIN_EXTRA = {"torch", "timm", "webdataset", "sklearn", "onnx", "onnxscript", "safetensors"}
+TRAIN_EXTRA = {
+    *("torch", "timm", "webdataset", "braceexpand", "sklearn"),
+    *("onnx", "onnxscript", "safetensors", "huggingface_hub"),
+}
 _FIXES = {
     errno.ENOSPC: "Free some space and run the same command again.",
     errno.EDQUOT: "Free some space and run the same command again.",
@@ -28,7 +32,7 @@ def explain(error: BaseException) -> str | None:
     """The message for an error that the user can fix; None for a fault of ours."""
     if isinstance(error, UserError | LostContact):
         return str(error)
-    if isinstance(error, ModuleNotFoundError) and error.name in TRAIN_EXTRA:
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").split(".")[0] in TRAIN_EXTRA:
         return (
             f"This command needs {error.name}, which comes with the `train` extra. "
             "In the checkout, run: pip install '.[train]'"
@@ -41,6 +45,8 @@ def explain(error: BaseException) -> str | None:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit a pipe's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except Exception as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..serving.card import ModelCard
+from ..serving.card import Cluster, ModelCard
 from ..serving.tables import write_table
 from . import assignments, results
 from .config import Config
@@ -17,9 +17,10 @@ from .data.views import Views
 from .export import MIN_AGREEMENT, export_model
 from .job import Job
 from .model.network import Network, Student
+from .passes import embed, nearest_prototypes
 from .progress import Progress
 from .report.page import write_report
-from .start import embed
+from .rounds import following_members
 
 
 def write_results(job: Job, student: Student, class_count: results.ClassCount | None) -> None:
@@ -32,7 +33,12 @@ def write_results(job: Job, student: Student, class_count: results.ClassCount | 
     labelled = job.rows[given[job.rows] >= 0]
     exact = dataclasses.replace(job.encoder, bf16=False)
     embeddings = [
-        embed(job, job.feed.centre_views(labelled), len(labelled), "Embedding the labelled images"),
+        embed(
+            job,
+            job.open_feed().centre_views(labelled),
+            len(labelled),
+            "Embedding the labelled images",
+        ),
         embed(job, exact.centre_views(pile), len(pile), "Sorting the pile"),
     ]
     rows = np.concatenate([labelled, pile])
@@ -50,12 +56,20 @@ def write_results(job: Job, student: Student, class_count: results.ClassCount | 
         shards=_as_seen_from(job.run, job.dataset.location),
         backbone=job.config.model.backbone,
         preprocessing=job.preprocessing,
-        clusters=job.roster.clusters(int(job.config.model.classes)),
+        clusters=_final_clusters(job, student),
         class_count=class_count,
         previous_run=previous and str(Path(previous).expanduser().resolve()),
         parts=job.ranks.size,
     )
     job.ranks.first(lambda: results.write_summary(job.run, summary, prototypes))
+
+
+def _final_clusters(job: Job, student: Student) -> tuple[Cluster, ...]:
+    roster = job.roster
+    members = job.rows[roster.hints[job.rows] != roster.labels[job.rows]]  # of unnamed clusters
+    own = np.stack([roster.hints[members], nearest_prototypes(job, student, members)])
+    earlier, now = np.concatenate(job.ranks.collect(own), axis=1)
+    return following_members(roster.clusters(int(job.config.model.classes)), earlier, now)
 
 
 def publish(

@@ -5,7 +5,6 @@ import os
 import shlex
 import socket
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -24,9 +23,10 @@ from .data.feed import CachedFeed, Feed, StreamingFeed
 from .data.sampler import Sampler, owned_rows, require_usable_batch
 from .data.views import Views
 from .engine import local_ranks, require_usable_overrides
+from .export import require_exportable
 from .model.backbone import Prefix, Tail, split
 from .model.pretrained import load_vit
-from .objective.terms import TERMS
+from .objective.terms import TERMS, needs
 from .progress import Progress
 from .ranks import Ranks
 from .roster import Roster, first_round
@@ -50,8 +50,8 @@ class Materials:
 
     @classmethod
     def open(cls, config: Config, ranks: int) -> "Materials":
-        _require_known_terms(config)
         require_usable_overrides(config.deepspeed)
+        _require_usable_terms(config)
         dataset = open_shards(config)
         dataset.check()
         if not (dataset.labels < 0).any():
@@ -69,7 +69,9 @@ class Materials:
         if config.model.classes != "auto":
             roster.clusters(config.model.classes)
         require_usable_batch(config.train.batch_size, len(roster.rows), ranks)
-        return cls(dataset, roster, *load_backbone(config))
+        prefix, tail = load_backbone(config)
+        require_exportable(prefix, tail)
+        return cls(dataset, roster, prefix, tail)
 
     def inputs(self) -> Inputs:
         labels = hashlib.sha256(self.roster.hints.tobytes() + self.roster.labels.tobytes())
@@ -138,6 +140,7 @@ class Job:
             views = 0 if self._lack_of_room(AUTO_VIEWS) else AUTO_VIEWS
             self.config = self.config.updated({"data.cached_views": views})
         self.views = int(self.config.data.cached_views)
+        self._feed: Feed | None = None
         self.sampler = Sampler(
             self.rows,
             self.roster.labels[self.rows] >= 0,
@@ -146,9 +149,13 @@ class Job:
             seed=(config.train.seed, ranks.size, ranks.rank),
         )
 
-    @cached_property
-    def feed(self) -> Feed:
-        """The first use builds what the cache lacks, so all ranks come to it together."""
+    def open_feed(self) -> Feed:
+        """The first call builds what the cache lacks, so all ranks make it together."""
+        if self._feed is None:
+            self._feed = self._make_feed()
+        return self._feed
+
+    def _make_feed(self) -> Feed:
         seed = self.config.train.seed
         if not self.views:
             return StreamingFeed(self.encoder, self.sampler, seed)
@@ -172,9 +179,9 @@ class Job:
         """Ranks on one node share its disk, so their needs are added up."""
         needed = sum(self.cache.bytes(chunk) for chunk, _ in self.cache.missing(views))
         folder = self.cache.folder
-        needs = self.ranks.collect((socket.gethostname(), needed, free_bytes(folder)))
-        for node, _, free in needs:
-            total = sum(amount for other, amount, _ in needs if other == node)
+        nodes = self.ranks.collect((socket.gethostname(), needed, free_bytes(folder)))
+        for node, _, free in nodes:
+            total = sum(amount for other, amount, _ in nodes if other == node)
             if total > DISK_SHARE * free:
                 return (
                     f"Caching {views} views needs {decimal(total)} in {folder.parent} on {node}, "
@@ -215,7 +222,7 @@ def _workers(config: Config, device: torch.device) -> int:
     return max(1, min(MAX_WORKERS, cores // local_ranks() - 1))
 
 
-def _require_known_terms(config: Config) -> None:
+def _require_usable_terms(config: Config) -> None:
     for name in config.objective.weights:
         if name not in TERMS:
             raise UserError(
@@ -223,3 +230,10 @@ def _require_known_terms(config: Config) -> None:
             )
     if not any(config.objective.weights.values()):
         raise UserError("Every weight in objective.weights is 0. Give some term a weight.")
+    if needs(config.objective, "groups") and config.deepspeed.get("zero_optimization", {}).get(
+        "stage"
+    ):
+        raise UserError(
+            "CiPR sets the prototypes between epochs, which ZeRO 1 and 2 would undo. "
+            "Remove deepspeed.zero_optimization.stage."
+        )

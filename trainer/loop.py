@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 
-from torch import Tensor
-
 from ..serving.errors import UserError
 from . import checkpoint
 from .data.feed import to_device
 from .job import Job
 from .learner import Batch, Learner, Pending
 from .monitor import Monitor
+from .regrouping import regroup
 from .stopping import Stopped, stop_requests
 
 
@@ -19,12 +18,12 @@ def fit(
 ) -> None:
     """Train from the learner's step to the last. `accuracy` is logged, and nothing else."""
     steps = range(learner.step, learner.total_steps)
-    batches = monitor.waiting_for(_batches(job, steps, job.feed.pairs(steps)))
+    job.open_feed()  # may build the cache, which a signal should end at once
     with (
         stop_requests() as stop_requested,
         job.progress.task("Training", steps.stop, steps.start) as advance,
     ):
-        for batch in batches:
+        for batch in monitor.waiting_for(batches(job, steps)):
             pending = learner.backward(batch)
             diverged, stop, due = job.ranks.anyone(
                 ~pending.terms["loss"].isfinite(),
@@ -38,6 +37,7 @@ def fit(
             advance(1)
 
             if learner.step % job.steps_per_epoch == 0:
+                regroup(job, learner)
                 monitor.after_epoch({} if stop else accuracy())
                 learner.end_epoch()
             if stop or due or learner.step == steps.stop:
@@ -54,8 +54,8 @@ def save(job: Job, learner: Learner, monitor: Monitor) -> None:
     monitor.saved_at = time.monotonic()
 
 
-def _batches(job: Job, steps: range, pairs: Iterator[Tensor]) -> Iterator[Batch]:
-    for step, tokens in zip(steps, pairs, strict=True):
+def batches(job: Job, steps: range) -> Iterator[Batch]:
+    for step, tokens in zip(steps, job.open_feed().pairs(steps), strict=True):
         draw = job.sampler.draw(step)
         arrays = (draw.rows, job.roster.labels[draw.rows], draw.weights)
         yield Batch(tokens, *(to_device(array, job.ranks.device) for array in arrays))

@@ -28,6 +28,10 @@ STEP_OVER_TAIL = 2.3  # a whole step, over the tail's forward and backward pass
 EXPORT_SECONDS, EXPORT_PASSES = 15, 3
 
 
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
     """By dotted config key."""
     images, ranks = len(dataset), max(1, gpus)
@@ -52,7 +56,7 @@ def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
 
 def describe(config: Config, ranks: int) -> str:
     """The plan, with a time worked out from a short trial on this machine."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device("cuda" if has_gpu() else "cpu")
     job = Job(config, Materials.open(config, ranks), Ranks(device=device), Progress(quiet=True))
     train, missing = job.config.train, job.cache.missing(job.views)
     feed = "streamed"

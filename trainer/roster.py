@@ -1,7 +1,6 @@
 """Which images take part in a run, under which labels, and what its clusters are called."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,13 +42,8 @@ class Roster:
                 f"model.classes (--classes) is {classes}, but there are only {len(self.rows)} "
                 "images. Lower it, or leave it out to have it estimated."
             )
-        ids = itertools.islice(self._free_ids(), classes - self.known_classes)
+        ids = range(self.next_id, self.next_id + classes - self.known_classes)
         return self.known + tuple(Cluster(id=i, label=unnamed_label(i), status="new") for i in ids)
-
-    def _free_ids(self) -> Iterator[int]:
-        """A person's class may be called new-007, and a shared label would merge the two."""
-        taken = {cluster.label for cluster in self.known}
-        return (i for i in itertools.count(self.next_id) if unnamed_label(i) not in taken)
 
 
 def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> Roster:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from ..serving.card import Cluster, ModelCard, unnamed_label
@@ -53,6 +54,22 @@ def next_round(dataset: Dataset, previous: Path, *, held_out_share: float, seed:
     labels = np.where(is_old[hints], hints, -1)
     images = Joined(parts) if len(parts) > 1 else dataset
     return Roster(images, rows, given, labels, hints, known, next_id)
+
+
+def following_members(
+    clusters: tuple[Cluster, ...], earlier: np.ndarray, now: np.ndarray
+) -> tuple[Cluster, ...]:
+    """Give each unnamed id to the prototype that ended with its members.
+
+    Nothing teaches unnamed clusters, so training may have swapped them. `earlier` and `now` are
+    each member's prototype before and after.
+    """
+    overlap = np.eye(len(clusters)) / 2  # with no evidence, an id stays where it is
+    np.add.at(overlap, (now, earlier), 1)
+    new = np.flatnonzero([cluster.status == "new" for cluster in clusters])
+    source = np.arange(len(clusters))
+    source[new] = new[linear_sum_assignment(overlap[np.ix_(new, new)], maximize=True)[1]]
+    return tuple(clusters[index] for index in source)
 
 
 def _history(run: Path) -> Iterator[Results]:

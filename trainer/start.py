@@ -1,6 +1,5 @@
 """Before the first step: a pass over the frozen features, the class count and the prototypes."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ from .clustering.kmeans import semi_supervised_kmeans
 from .job import Job
 from .learner import Learner
 from .model.network import unit
+from .passes import embed, gathered
 from .results import ClassCount
 
 SAMPLE_IMAGES = 20_000  # the most that one rank ever holds of the others' features
@@ -62,7 +62,9 @@ class Start:
     @cached_property
     def _features(self) -> Tensor:
         job = self._job
-        return embed(job, job.feed.centre_views(job.rows), len(job.rows), "Reading frozen features")
+        return embed(
+            job, job.open_feed().centre_views(job.rows), len(job.rows), "Reading frozen features"
+        )
 
     @cached_property
     def _sample(self) -> tuple[Tensor, Tensor]:
@@ -72,20 +74,5 @@ class Start:
         _, one_of_each = np.unique(roster.hints[shuffled], return_index=True)
         chosen = np.union1d(shuffled[:SAMPLE_IMAGES], shuffled[one_of_each])
         own = np.isin(job.rows, chosen)
-        rows, features = zip(
-            *job.ranks.collect((job.rows[own], self._features[own].numpy())), strict=True
-        )
-        in_order = np.concatenate(features)[np.argsort(np.concatenate(rows))]
-        return torch.from_numpy(in_order), torch.from_numpy(roster.hints[chosen])
-
-
-@torch.no_grad()
-def embed(job: Job, blocks: Iterator[Tensor], images: int, task: str) -> Tensor:
-    """Run blocks of tokens through the tail: [images, D] on the CPU. All ranks call it together."""
-    embeddings, done = torch.empty(images, job.tail.width), 0
-    with job.progress.task(task, images) as advance:
-        for tokens in job.ranks.together(blocks):
-            embeddings[done : done + len(tokens)] = unit(job.tail(tokens.float()))
-            done += len(tokens)
-            advance(len(tokens))
-    return embeddings
+        features = gathered(job, job.rows[own], self._features[own])
+        return features, torch.from_numpy(roster.hints[chosen])

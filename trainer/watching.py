@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ..serving.errors import UserError
 from ..serving.tables import path_key
 from .clustering.accuracy import Accuracy, matched_accuracy
 from .evaluate import read_truth
 from .job import Job
-from .model.network import Student, unit
+from .model.network import Student
+from .passes import nearest_prototypes
 
 
 class AccuracyWatch:
@@ -37,16 +37,11 @@ class AccuracyWatch:
             np.isin(everyone, old),
         )
 
-    @torch.no_grad()
     def __call__(self, student: Student) -> dict[str, float | None]:
         if self._truth is None:
             return {}
-        job, clusters = self._job, []
-        for tokens in job.ranks.together(job.feed.centre_views(self._rows)):
-            clusters += (
-                student.classifier(unit(student.tail(tokens.float()))).argmax(dim=1).tolist()
-            )
-        found = np.concatenate(job.ranks.collect(np.array(clusters, int)))
+        own = nearest_prototypes(self._job, student, self._rows)
+        found = np.concatenate(self._job.ranks.collect(own))
         shares = zip(
             Accuracy._fields, matched_accuracy(self._truth, found, self._is_old), strict=True
         )

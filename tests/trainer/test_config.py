@@ -5,6 +5,7 @@ import pytest
 
 from newkind.serving.errors import UserError
 from newkind.trainer.config import load_config
+from newkind.trainer.data.benchmark_sets import BENCHMARKS, SPLITS
 from newkind.trainer.optimiser import rate_share
 from tests.runs import ROOT
 
@@ -94,6 +95,15 @@ def test_imagenet100_has_the_papers_settings():
     )
     assert (config.objective.recipe, config.objective.neighbours) == ("full", 6)
     assert config.data.cached_views == 0
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_each_benchmark_has_its_config(name):
+    config = load_config(ROOT / f"deploy/{name}.json")
+    assert (config.data.shards, config.model.classes) == (
+        f"shards/{name}",
+        len(SPLITS[name]["old"] + SPLITS[name]["new"]),
+    )
 
 
 def test_cosine_schedule_with_and_without_restarts():

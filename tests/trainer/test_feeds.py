@@ -28,15 +28,17 @@ def test_both_feeds_give_servings_centre_crop(open_job):
     rows = np.array([50, 3, 21])
     pixels = np.stack([cached.preprocessing.prepare(cached.dataset.read(row)) for row in rows])
     expected = cached.encoder.prefix(torch.from_numpy(pixels))
-    torch.testing.assert_close(next(streaming.feed.centre_views(rows)), expected)
-    torch.testing.assert_close(next(cached.feed.centre_views(rows)), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(next(streaming.open_feed().centre_views(rows)), expected)
+    torch.testing.assert_close(
+        next(cached.open_feed().centre_views(rows)), expected, atol=1e-3, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("path", ["pairs", "from_device", "from_workers"])
 def test_a_cached_pair_is_two_different_views_of_the_drawn_image(open_job, path):
     job = open_job(data__workers=1)
     seen = set()
-    for step, tokens in enumerate(getattr(job.feed, path)(range(4))):
+    for step, tokens in enumerate(getattr(job.open_feed(), path)(range(4))):
         rows = job.sampler.draw(step).rows
         views = torch.stack(list(job.encoder.numbered_views([(rows, view) for view in range(3)])))
         error, numbers = (tokens[:, None] - views).abs().amax(dim=(3, 4)).min(dim=1)
@@ -56,7 +58,7 @@ def test_streamed_views_depend_on_seed_image_and_step(open_job):
 
 def test_the_cache_is_shared_by_all_that_would_give_the_same_tokens(open_job, tmp_path):
     first = open_job()
-    assert first.cache.missing(3) and first.feed and not first.cache.missing(3)
+    assert first.cache.missing(3) and first.open_feed() and not first.cache.missing(3)
     assert not open_job(train__seed=5, model__classes=7, objective__recipe="amend").cache.missing(3)
     assert {view for _, view in first.cache.missing(4)} == {3}
 
@@ -76,7 +78,7 @@ def test_the_cache_is_shared_by_all_that_would_give_the_same_tokens(open_job, tm
 
 def test_the_cache_can_be_seen_and_cleared(open_job, tmp_path):
     job = open_job()
-    assert job.feed
+    assert job.open_feed()
     (tmp_path / "cache/views/mine.txt").write_text("not the cache's")
     assert "at 32 px" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache")]).output
     assert not job.cache.missing(3)

@@ -59,6 +59,15 @@ def test_kill_9_while_streaming_changes_no_bit(values, quickly, tmp_path):
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
+def test_cipr_resumes_with_the_epochs_own_groups(values, quickly, tmp_path):
+    values |= {"objective.recipe": "degcd-cipr"}
+    quickly(values | {"output": str(tmp_path / "whole")})
+    with pytest.raises(SystemExit), signalling(signal.SIGTERM, "checkpoint.json", 7):
+        quickly(values)
+    quickly(values)
+    assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+
+
 def test_sigterm_saves_and_old_checkpoints_are_pruned(stopped, values, quickly, finished_run):
     assert [f.name for f in sorted(stopped.glob("checkpoints/*"))] == [
         "step-000000006",

@@ -33,6 +33,7 @@ def make_step(labels, progress=0.05, recipe="degcd-amend"):
         torch.full((K,), 1 / K, dtype=torch.float64),
         (leaf(2, B, N, D).detach(), leaf(2, B, 5 * N, D).detach()),
         torch.randn(2, B, K, dtype=torch.float64).softmax(dim=-1),
+        torch.tensor([4, 4, 9, 0, 9, 4, 1]),
     )
     settings = Settings(**with_recipe({"recipe": recipe, "neighbour_temperature": 0.2}))
     return terms.Step(outputs, torch.tensor(labels), leaf(K, D), recall, settings, 0, 5, progress)
@@ -84,10 +85,17 @@ def contrastive(step):
 
 
 def supervised_contrastive(step):
-    z, y = step.outputs.projections, step.labels
+    return sup_con(step.outputs.projections, step.labels, 0.07)
+
+
+def cluster_contrastive(step):
+    return sup_con(step.outputs.projections, step.recall.groups, 0.12)
+
+
+def sup_con(z, y, temp):
     known, losses = [view for view in VIEWS if y[view[1]] >= 0], []
     for anchor in known:
-        scores = {other: (z[anchor] @ z[other] / 0.07).exp() for other in known if other != anchor}
+        scores = {other: (z[anchor] @ z[other] / temp).exp() for other in known if other != anchor}
         same = [other for other in scores if y[other[1]] == y[anchor[1]]]
         losses.append(mean([-(scores[other] / sum(scores.values())).log() for other in same]))
     return mean(losses)

@@ -19,6 +19,7 @@ class Recall:
     prior: Tensor  # [K] what the mean prediction should be
     queue_neighbours: tuple[Tensor, Tensor] | None  # see Queue.neighbours
     neighbourhood: Tensor | None  # [2, B, K] the mean prediction of the banks' nearest images
+    groups: Tensor | None  # [B] each image's cluster in CiPR's hierarchy
 
 
 class Memory:
@@ -34,6 +35,7 @@ class Memory:
         self._settings, self.queue, self.banks = settings, queue, banks
         self.running_mean = torch.full((classes,), 1 / classes, device=device)
         self.prior = self.running_mean.clone()
+        self.groups: Tensor | None = None  # by image id; set anew each epoch, if a term needs it
 
     def recall(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Recall:
         """Look up the global batch. Nothing changes until `remember`."""
@@ -51,6 +53,7 @@ class Memory:
             self.prior,
             self._queue_neighbours(outputs, ids),
             self._neighbourhood(outputs, ids),
+            None if self.groups is None else self.groups[ids],
         )
 
     @torch.no_grad()
@@ -78,11 +81,15 @@ class Memory:
         if self.queue:
             state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
             state["queue_written"] = torch.tensor(self.queue.written)
+        if self.groups is not None:
+            state["groups"] = self.groups
         return state
 
     def load_shared_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.shared_state().items():
             tensor.copy_(state[name])
+        if "groups" in state:
+            self.groups = state["groups"].to(self.prior.device)
         if self.queue:
             self.queue.written = int(state["queue_written"])
 

@@ -34,6 +34,9 @@ class Settings:
     debiased_temperature: float = 0.1
     alignment_threshold: float = 0.95
 
+    # CiPR
+    cluster_temperature: float = 0.12
+
     # Ours
     kmeans_start: bool = False
     prototype_norm: float = 0.6
@@ -64,6 +67,7 @@ _MAY_BE_ZERO = {"expanded_weight", "mean_images_per_class"}
 _CLASSIFIER = {"distillation": 0.65, "entropy": 1.3, "cross_entropy": 0.35}
 _SIMGCD = _CLASSIFIER | {"supervised_contrastive": 0.35, "contrastive": 0.65}
 _AMEND = _CLASSIFIER | {"supervised_contrastive": 0.35, "neighbour": 0.65, "margin": 1.0}
+_CIPR = {"supervised_contrastive": 1.0, "cluster_contrastive": 1.7}
 _DEGCD = {"semantic_calibration": 0.2, "debiased_contrastive": 0.35, "alignment": 0.2}
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -71,6 +75,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "amend": {"weights": _AMEND},
     "degcd": {"weights": _SIMGCD | _DEGCD},
     "degcd-amend": {"weights": _AMEND | _DEGCD},
+    "cipr": {"weights": _CIPR},
+    "degcd-cipr": {"weights": _CIPR | _DEGCD},
     "full": {
         "weights": _AMEND | _DEGCD | {"entropy": 2.6},
         "kmeans_start": True,

@@ -12,7 +12,7 @@ from ..model.network import Outputs
 from . import amend, degcd, simgcd
 from .settings import Settings
 
-Need = Literal["queue", "banks", "debiased_head"]
+Need = Literal["queue", "banks", "debiased_head", "groups"]
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,13 @@ def _alignment(step: Step) -> Tensor:
     )
 
 
+def _cluster_contrastive(step: Step) -> Tensor:
+    """CiPR (Hao et al., 2024): images that the hierarchy put together count as one class."""
+    assert step.recall.groups is not None
+    temp = step.settings.cluster_temperature
+    return simgcd.supervised_contrastive(step.outputs.projections, step.recall.groups, temp=temp)
+
+
 TERMS = {
     "distillation": Term(_distillation),
     "entropy": Term(_entropy),
@@ -119,6 +126,7 @@ TERMS = {
     "semantic_calibration": Term(_semantic_calibration, ("banks", "debiased_head"), ramped=True),
     "debiased_contrastive": Term(_debiased_contrastive, ("debiased_head",), ramped=True),
     "alignment": Term(_alignment, ("debiased_head",), ramped=True),
+    "cluster_contrastive": Term(_cluster_contrastive, needs=("groups",)),
 }
 
 
