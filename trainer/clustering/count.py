@@ -1,10 +1,164 @@
-"""The number of classes, from frozen features and the labelled images alone."""
+"""The number of classes, from frozen features and the labelled images alone.
 
+All images are clustered into a tree without their labels. The labels then say two things: at
+which height its clusters are what the user calls a class, and which clusters at that height hold
+too few labelled images to be old. docs/class-count.md has the measurements.
+"""
+
+import numpy as np
+import torch
+from scipy.special import expit, logit
+from scipy.stats import betabinom
 from torch import Tensor
 
+from ...kernels import top_k
+from ...serving.errors import UserError
 from ..results import ClassCount
-from .count_baseline import estimate_by_labelled_accuracy
+from .hierarchy import Tree, grow_tree, nearest_rows, unit_length
+
+COMPONENTS = 96
+TREES = 16
+MAX_NEW_CLASSES = 1500
+HEIGHT_STEP = 0.05
+SHARPNESS = 40  # a height whose fit is 1.7% under the best gets half its vote
+LEAK = 0.25  # a new class's cluster has this share of an old one's labelled images, by mistake
+CONCENTRATION = 30  # the lower, the more the labelled share may vary between one class's clusters
+DOUBT = 0.3  # clusters' worth of evidence for new classes that is put down to chance
+SCORE_NAME = "fit of the clusters to the labels"
 
 
 def estimate_classes(features: Tensor, labels: Tensor, *, seed: int) -> ClassCount:
-    return estimate_by_labelled_accuracy(features, labels, seed=seed)
+    """The number of distinct labels, plus the number of new classes among the unlabelled images.
+
+    Args:
+        features: [n, D]. The search for neighbours takes time in n squared.
+        labels: [n]; -1 for an unlabelled image. They may have gaps.
+    """
+    classes = _without_gaps(labels.cpu().numpy())
+    old = int(classes.max()) + 1
+    if (classes >= 0).all():
+        return ClassCount(classes=old, score_name=SCORE_NAME, curve=())
+    if (classes >= 0).sum() == old:
+        raise UserError(
+            "The number of classes cannot be estimated when no class has two labelled images. "
+            "Label more, or give the number with --classes (model.classes in a config)."
+        )
+    points = _reduced(features.detach().float().cpu().numpy())
+    neighbours = nearest_rows(points)
+    labelling = _Labelling(points, neighbours, classes)
+
+    random = np.random.default_rng(seed)
+    finest = min(max(len(points) // 2, 2), 2 * old + MAX_NEW_CLASSES)
+    tops = [grow_tree(points, neighbours, random).top(finest) for _ in range(TREES)]
+    every = np.concatenate([tree.heights for _, tree in tops])
+    heights = np.arange(every.max(), every.min() - HEIGHT_STEP, -HEIGHT_STEP)
+    fit, new = np.mean([_read(*top, heights, labelling) for top in tops], axis=0)
+    return _vote(old + new, fit)
+
+
+def _without_gaps(labels: np.ndarray) -> np.ndarray:
+    return np.where(labels < 0, -1, np.searchsorted(np.unique(labels[labels >= 0]), labels))
+
+
+def _reduced(features: np.ndarray) -> np.ndarray:
+    """The leading principal components, at unit length."""
+    centred = features - features.mean(axis=0)
+    return unit_length(centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:])
+
+
+class _Labelling:
+    """How the labelled images lie among the rest.
+
+    Attributes:
+        rates: [n] each image's chance of being labelled, were it of the nearest old class. A
+            class's rate is the labelled share of its labelled images' neighbours (after Elkan
+            and Noto, 2008), so classes need not be equally common in the pile.
+        in_pile: [C] whether unlabelled images count the class's images among their neighbours.
+    """
+
+    def __init__(self, points: np.ndarray, neighbours: np.ndarray, classes: np.ndarray) -> None:
+        self.known = known = classes >= 0
+        self.classes = classes[known]
+        counts = np.bincount(self.classes)
+        shares = known[neighbours[known]].mean(axis=1)
+        overall = max(shares.mean(), known.mean())
+        by_class = (np.bincount(self.classes, shares) + overall) / (counts + 1)
+        nearest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
+        self.rates = np.minimum(by_class, 0.95)[self.classes[nearest[:, 0]]]
+        visits = np.bincount(classes[neighbours[~known]].ravel() + 1, minlength=len(counts) + 1)
+        self.in_pile = visits[1:] > counts
+
+
+def _read(
+    clusters: np.ndarray, tree: Tree, heights: np.ndarray, labelling: _Labelling
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fit, and the number of new clusters, at each of the heights of one tree."""
+    labelled = np.zeros((clusters.max() + 1, len(labelling.in_pile)))
+    np.add.at(labelled, (clusters[labelling.known], labelling.classes), 1)
+    labelled = tree.totals(labelled)
+    sizes = tree.totals(np.bincount(clusters))
+    rates = tree.totals(np.bincount(clusters, labelling.rates)) / sizes
+
+    evidence = _evidence_of_new(labelled.sum(axis=1), sizes, rates)
+    # However few its labels, a cluster that holds half of a class's is that class.
+    evidence[((2 * labelled >= labelled[-1]) & labelling.in_pile).any(axis=1)] = -np.inf
+    cuts = tree.cuts(heights).astype(float)
+    return _fit(cuts, labelled, sizes), _new_clusters(cuts, evidence)
+
+
+def _fit(cuts: np.ndarray, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[H] the Fowlkes-Mallows index of each old class, averaged over the labelled images.
+
+    It falls when a class is split, and when its cluster takes in any other images. Counting the
+    unlabelled ones there is what shows a new class merging into an old one.
+
+    Args:
+        cuts: [H, nodes] of 0 and 1.
+        labelled: [nodes, C] labelled images of each class; the last node is the root.
+        sizes: [nodes] all images.
+    """
+    labelled = labelled[:, labelled[-1] > 1]
+    counts = labelled[-1]
+    together = cuts @ (labelled * (labelled - 1))
+    company = cuts @ (labelled * (sizes[:, None] - 1))
+    index = together / np.sqrt(counts * (counts - 1) * np.maximum(company, 1))
+    return index @ counts / counts.sum()
+
+
+def _evidence_of_new(labelled: np.ndarray, sizes: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """The log-likelihood ratio, new against old, of each cluster's number of labelled images."""
+    if_new, if_old = (
+        betabinom.logpmf(labelled, sizes, CONCENTRATION * s, CONCENTRATION * (1 / rates - s))
+        for s in (LEAK, 1)
+    )
+    return if_new - if_old
+
+
+def _new_clusters(cuts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """[H] the expected number of clusters that are new.
+
+    The share of new clusters is itself fitted, by EM. Where chance explains every thinly labelled
+    cluster, it falls to zero.
+    """
+    height, node = cuts.nonzero()
+    clusters = cuts.sum(axis=1)
+    new = clusters / 2
+    for _ in range(30):
+        prior = logit(np.clip((new - DOUBT) / clusters, 1e-6, 0.99))
+        new = np.bincount(height, expit(evidence[node] + prior[height]))
+    return new
+
+
+def _vote(counts: np.ndarray, fit: np.ndarray) -> ClassCount:
+    """The median of the heights' counts, weighted by fit.
+
+    The heights are evenly spaced, so among equal fits a clustering that lasts long wins.
+    """
+    order = np.argsort(counts, kind="stable")
+    votes = np.cumsum((fit[order] / max(fit.max(), 1e-9)) ** SHARPNESS)
+    chosen = round(counts[order[np.searchsorted(votes, votes[-1] / 2)]])
+    curve: dict[int, float] = {}
+    for count, score in zip(counts.round().astype(int).tolist(), fit.tolist(), strict=True):
+        if count <= 3 * chosen:
+            curve[count] = max(curve.get(count, 0), round(score, 4))
+    return ClassCount(classes=chosen, score_name=SCORE_NAME, curve=tuple(sorted(curve.items())))

@@ -100,6 +100,7 @@ function startNaming() {
     input.addEventListener("input", showNames);
     input.addEventListener("input", saveDraft);
     input.addEventListener("change", suggestNames);
+    input.addEventListener("change", drawMap);
     input.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || event.isComposing || !inputs[n + 1]) return;
       inputs[n + 1].focus({ preventScroll: true });
@@ -121,7 +122,10 @@ const canvas = document.querySelector("canvas");
 const tip = document.getElementById("tip");
 const MARGIN = 24;
 const REACH = 14;
+const MAX_LABELS = 100;
 const isNew = (cluster) => cards.get(cluster).classList.contains("new");
+const nameOf = (cluster) =>
+  cards.get(cluster).querySelector("input")?.value.trim() || cards.get(cluster).dataset.label;
 let pointed = null;
 
 function dots() {
@@ -145,6 +149,31 @@ function drawMap() {
     pen.arc(x, y, cluster === pointed ? radius + 1 : radius, 0, 2 * Math.PI);
     pen.fill();
   }
+  drawLabels(pen);
+}
+
+/** Name each class at its median dot, in the order of the cards, wherever there is still room. */
+function drawLabels(pen) {
+  const members = new Map([...cards.keys()].map((cluster) => [cluster, []]));
+  for (const dot of dots()) members.get(dot[2]).push(dot);
+  const median = (own, axis) => own.map((dot) => dot[axis]).sort((a, b) => a - b)[own.length >> 1];
+  const style = getComputedStyle(canvas);
+  pen.font = `600 11px ${style.fontFamily}`;
+  Object.assign(pen, { globalAlpha: 1, textAlign: "center", lineWidth: 3, lineJoin: "round" });
+  pen.strokeStyle = style.getPropertyValue("--panel");
+  const taken = [];
+  for (const [cluster, own] of members) {
+    if (!own.length || taken.length === MAX_LABELS) continue;
+    const text = nameOf(cluster).replace(/^(.{22}).{2,}/su, "$1…");
+    const half = pen.measureText(text).width / 2 + 4;
+    const x = Math.min(Math.max(median(own, 0), half), canvas.clientWidth - half);
+    const y = median(own, 1) - 10;
+    if (taken.some((t) => Math.abs(t.x - x) < t.half + half && Math.abs(t.y - y) < 16)) continue;
+    taken.push({ x, y, half });
+    pen.fillStyle = style.getPropertyValue(isNew(cluster) ? "--ink" : "--soft");
+    pen.strokeText(text, x, y);
+    pen.fillText(text, x, y);
+  }
 }
 
 function pointAt(cluster) {
@@ -156,7 +185,7 @@ function pointAt(cluster) {
   if (cluster === null) return;
   const card = cards.get(cluster);
   const [title, row] = ["h3", "div"].map((tag) => document.createElement(tag));
-  title.textContent = card.querySelector("input")?.value.trim() || card.dataset.label;
+  title.textContent = nameOf(cluster);
   row.className = "row";
   row.append(...picturesOf(cluster, 3));
   tip.className = card.className;
@@ -170,7 +199,8 @@ function follow({ offsetX, offsetY }) {
     if (gap < distance) [nearest, distance] = [cluster, gap];
   }
   pointAt(nearest);
-  const beside = (at, size, room) => `${at + size + 2 * REACH > room ? at - size - REACH : at + REACH}px`;
+  const beside = (at, size, room) =>
+    `${at + size + 2 * REACH > room ? at - size - REACH : at + REACH}px`;
   tip.style.left = beside(offsetX, tip.offsetWidth, canvas.clientWidth);
   tip.style.top = beside(offsetY, tip.offsetHeight, canvas.clientHeight);
 }

@@ -20,8 +20,8 @@ from .survey import Example
 MAX_COUNT = 7000
 BUDGET_BYTES = 14_000_000  # 19 MB once in base64
 SIDES = (160, 128, 96, 64, 48, 32, 16)
-BYTES_PER_PIXEL = 0.22  # what WebP takes for most photos of these sizes, at QUALITY
-QUALITY = 65
+# WebP quality -> the bytes a pixel that most photos of these sizes then take.
+QUALITIES = {85: 0.45, 65: 0.22}
 
 # The `img` tag of page.html. Escaping keeps a user's text from ever matching it.
 _IN_PAGE = re.compile(r'<img data-digest="(\d+)" src="data:image/webp;base64,([\w+/=]+)"', re.ASCII)
@@ -59,7 +59,7 @@ def _in_page(page: Path) -> dict[int, str]:
 
 
 def _make(dataset: Dataset, row: int, allowance: int) -> str | None:
-    sides = [side for side in SIDES if side * side * BYTES_PER_PIXEL <= allowance]
+    sides = [side for side in SIDES if side * side * min(QUALITIES.values()) <= allowance]
     try:
         image = decode(dataset.peek(row), min_side=sides[0])
     except Unreachable:
@@ -68,7 +68,9 @@ def _make(dataset: Dataset, row: int, allowance: int) -> str | None:
         return None
     for side in sides:
         image.thumbnail((side, side))
-        image.save(buffer := io.BytesIO(), "WEBP", quality=QUALITY, method=1)
+        pixels = image.width * image.height
+        quality = max(q for q, cost in QUALITIES.items() if pixels * cost <= allowance)
+        image.save(buffer := io.BytesIO(), "WEBP", quality=quality, method=1)
         if buffer.tell() <= allowance:
             break
     return base64.b64encode(buffer.getvalue()).decode()

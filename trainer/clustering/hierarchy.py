@@ -1,0 +1,145 @@
+"""A tree of clusters over a graph of nearest neighbours.
+
+Clusters merge in the order of the weight between them over the product of their degrees (Paris:
+Bonald et al., 2018). Unlike k-means, that follows a class of any shape.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from ...kernels import top_k
+
+NEIGHBOURS = 12
+STEADINESS = 4  # the shape of the Gamma noise on the edges' weights
+GAP = 2.0  # in height, between the last merge along an edge and the first along none
+
+
+def nearest_rows(points: np.ndarray, k: int = NEIGHBOURS) -> np.ndarray:
+    """[n, min(k, n - 1)] the other rows closest to each of [n, D] unit vectors, nearest first."""
+    tensor = torch.from_numpy(points)
+    k = min(k, len(points) - 1)
+    return top_k(tensor, tensor, k, exclude=torch.arange(len(points)))[1].numpy()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes 0 to n - 1 are the points. Row m of `merges` joins two nodes into node n + m."""
+
+    merges: np.ndarray  # [n - 1, 2]
+    heights: np.ndarray  # [n - 1], rising: minus the logarithm of each merge's strength
+
+    def top(self, count: int) -> tuple[np.ndarray, "Tree"]:
+        """Cut into `count` clusters: each point's cluster, and the tree over those clusters."""
+        points = len(self.merges) + 1
+        below, first_above = points - count, 2 * points - count
+        root = np.arange(first_above)
+        for merge in range(below - 1, -1, -1):
+            root[self.merges[merge]] = root[points + merge]
+        roots, clusters = np.unique(root[:points], return_inverse=True)
+        nodes = np.concatenate([roots, np.arange(first_above, 2 * points - 1)])
+        return clusters, Tree(np.searchsorted(nodes, self.merges[below:]), self.heights[below:])
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """[n, ...] values of the points -> [2n - 1, ...] their sums under each node."""
+        totals = np.concatenate([values, np.zeros_like(values[1:])])
+        for node, (left, right) in enumerate(self.merges.tolist(), start=len(values)):
+            totals[node] = totals[left] + totals[right]
+        return totals
+
+    def cuts(self, heights: np.ndarray) -> np.ndarray:
+        """[H, 2n - 1] whether each node is a cluster once the merges up to each height are made."""
+        born = np.concatenate([np.full(len(self.merges) + 1, -np.inf), self.heights])
+        merged = np.full(len(born), np.inf)
+        merged[self.merges] = self.heights[:, None]
+        return (born <= heights[:, None]) & (heights[:, None] < merged)
+
+
+def grow_tree(points: np.ndarray, neighbours: np.ndarray, random: np.random.Generator) -> Tree:
+    """One tree over [n, D] unit vectors. The edges are shaken, so each call gives another."""
+    count = len(points)
+    merges, heights, parts, nodes = _agglomerate(
+        _graph(neighbours, random), np.arange(count), count
+    )
+    sums, floor, first_parts = points, heights[-1] + GAP, len(nodes)
+    while len(nodes) > 1:  # The graph's separate parts go on merging, as points of a new graph.
+        sums = _membership(parts) @ sums
+        graph = _graph(nearest_rows(unit_length(sums), 1), random)
+        more, _, parts, nodes = _agglomerate(graph, nodes, count + len(merges))
+        merges = np.concatenate([merges, more])
+    # No edge measures those merges, so they are only spread a little.
+    spread = np.log(first_parts / np.arange(first_parts, 1, -1)) / 4
+    return Tree(merges, np.concatenate([heights, floor + spread]))
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return (vectors / np.maximum(lengths, 1e-12)).astype(np.float32)
+
+
+def _graph(neighbours: np.ndarray, random: np.random.Generator) -> csr_array:
+    count, k = neighbours.shape
+    weights = random.gamma(STEADINESS, size=(count, k)) / np.sqrt(np.arange(1, k + 1))
+    edges = (np.repeat(np.arange(count), k), neighbours.ravel())
+    graph = csr_array((weights.ravel(), edges), shape=(count, count))
+    return graph + graph.T
+
+
+def _agglomerate(graph: csr_array, nodes: np.ndarray, first_node: int) -> tuple[np.ndarray, ...]:
+    """Merge along the edges until none is left. `nodes` numbers the graph's rows in the tree.
+
+    A merge never brings two other clusters closer, so all pairs that prefer each other can merge
+    at once, and be put in order afterwards.
+
+    Returns:
+        The merges in order, their heights, each row's connected part, and each part's node.
+    """
+    degrees, parts, nodes = graph.sum(axis=1), np.arange(len(nodes)), nodes.copy()
+    pairs, strengths, made = [], [], first_node
+    weakest = np.full(len(nodes), np.inf)  # keeps rounding from putting a merge before its parts
+    while graph.nnz:
+        left, right, strength = _mutual_best(graph, degrees)
+        pairs.append(np.stack([nodes[left], nodes[right]], axis=1))
+        weakest[left] = np.minimum.reduce([strength, weakest[left], weakest[right]])
+        strengths.append(weakest[left])
+        nodes[left] = np.arange(made, made := made + len(left))
+
+        kept = np.ones(len(nodes), bool)
+        kept[right] = False
+        joined = np.cumsum(kept) - 1
+        joined[right] = joined[left]
+        join = _membership(joined)
+        graph = join @ graph @ join.T
+        graph.data[_row_of_each_edge(graph) == graph.indices] = 0
+        graph.eliminate_zeros()
+        degrees, parts, nodes, weakest = join @ degrees, joined[parts], nodes[kept], weakest[kept]
+
+    heights = -np.log(np.concatenate(strengths))
+    order = np.argsort(heights, kind="stable")
+    renumbered = np.concatenate([np.arange(first_node), first_node + np.argsort(order)])
+    return renumbered[np.concatenate(pairs)[order]], heights[order], parts, renumbered[nodes]
+
+
+def _mutual_best(graph: csr_array, degrees: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Left rows, right rows and strengths of the edges that are the strongest at both ends."""
+    rows, columns = _row_of_each_edge(graph), graph.indices
+    rows, columns, weights = (of[rows < columns] for of in (rows, columns, graph.data))
+    strengths = weights / (degrees[rows] * degrees[columns])
+    ranks = np.empty(len(strengths), int)  # unlike strengths, they cannot tie
+    ranks[np.argsort(strengths, kind="stable")] = np.arange(len(strengths))
+    best = np.zeros(len(degrees), int)
+    np.maximum.at(best, rows, ranks)
+    np.maximum.at(best, columns, ranks)
+    mutual = (ranks == best[rows]) & (ranks == best[columns])
+    return rows[mutual], columns[mutual], strengths[mutual]
+
+
+def _row_of_each_edge(graph: csr_array) -> np.ndarray:
+    return np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+
+
+def _membership(groups: np.ndarray) -> csr_array:
+    """[groups, n], one where an item is in a group."""
+    return csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
