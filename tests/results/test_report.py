@@ -141,7 +141,7 @@ def test_700_classes_of_pictures_that_do_not_compress_stay_under_30_mb(tmp_path,
     monkeypatch.setattr(survey, "MAP_POINTS", 200)
 
     features, labels, truth = blobs([13] * 700, old=1)
-    digests = np.arange(len(truth), dtype=np.uint64)
+    digests = np.arange(len(truth), dtype=np.uint64) % 3000  # each file is there three times
     clusters = old_and_new(["cat"], range(1, 700))
     run = write_run(tmp_path, features, labels, means(features, truth), clusters, digests=digests)
     write_report(*run, SimpleNamespace(digests=digests, location="here", notes=[], skipped=[]))

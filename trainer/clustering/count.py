@@ -14,16 +14,18 @@ from torch import Tensor
 from ...kernels import top_k
 from ...serving.errors import UserError
 from ..results import ClassCount
-from .hierarchy import Tree, grow_tree, nearest_rows, unit_length
+from .hierarchy import NEIGHBOURS, Tree, grow_tree, nearest_rows, unit_length
 
 COMPONENTS = 96
 TREES = 16
 MAX_NEW_CLASSES = 1500
 HEIGHT_STEP = 0.05
 SHARPNESS = 40  # a height whose fit is 1.7% under the best gets half its vote
+SHRINK = 0.25  # labelled images' worth of the overall rate that is mixed into each class's
 LEAK = 0.25  # a new class's cluster has this share of an old one's labelled images, by mistake
 CONCENTRATION = 30  # the lower, the more the labelled share may vary between one class's clusters
 DOUBT = 0.3  # clusters' worth of evidence for new classes that is put down to chance
+MIN_EVIDENCE = 4  # a log-likelihood ratio
 SCORE_NAME = "fit of the clusters to the labels"
 
 
@@ -82,7 +84,7 @@ class _Labelling:
         counts = np.bincount(self.classes)
         shares = known[neighbours[known]].mean(axis=1)
         overall = max(shares.mean(), known.mean())
-        by_class = (np.bincount(self.classes, shares) + overall) / (counts + 1)
+        by_class = (np.bincount(self.classes, shares) + SHRINK * overall) / (counts + SHRINK)
         nearest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
         self.rates = np.minimum(by_class, 0.95)[self.classes[nearest[:, 0]]]
         visits = np.bincount(classes[neighbours[~known]].ravel() + 1, minlength=len(counts) + 1)
@@ -103,7 +105,10 @@ def _read(
     # However few its labels, a cluster that holds half of a class's is that class.
     evidence[((2 * labelled >= labelled[-1]) & labelling.in_pile).any(axis=1)] = -np.inf
     cuts = tree.cuts(heights).astype(float)
-    return _fit(cuts, labelled, sizes), _new_clusters(cuts, evidence)
+    # The more branches there are, the more evidence chance alone gives one of them.
+    beyond_doubt = evidence > max(MIN_EVIDENCE, np.log(sizes[-1] / NEIGHBOURS))
+    new = np.maximum(_new_clusters(cuts, evidence), _branches(tree, beyond_doubt))
+    return _fit(cuts, labelled, sizes), new
 
 
 def _fit(cuts: np.ndarray, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -147,6 +152,18 @@ def _new_clusters(cuts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         prior = logit(np.clip((new - DOUBT) / clusters, 1e-6, 0.99))
         new = np.bincount(height, expit(evidence[node] + prior[height]))
     return new
+
+
+def _branches(tree: Tree, marked: np.ndarray) -> int:
+    """The number of marked nodes with no marked node above them.
+
+    No one height suits classes of very unequal size: where a large old class is whole, it has
+    swallowed small new ones. They still show as branches, at whatever height.
+    """
+    counts = marked.astype(int).tolist()
+    for node, (left, right) in enumerate(tree.merges.tolist(), start=len(tree.merges) + 1):
+        counts[node] = counts[node] or counts[left] + counts[right]
+    return counts[-1]
 
 
 def _vote(counts: np.ndarray, fit: np.ndarray) -> ClassCount:

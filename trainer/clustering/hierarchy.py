@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import linkage
 from scipy.sparse import csr_array
+from scipy.spatial.distance import pdist
 
 from ...kernels import top_k
 
@@ -59,19 +61,17 @@ class Tree:
 
 def grow_tree(points: np.ndarray, neighbours: np.ndarray, random: np.random.Generator) -> Tree:
     """One tree over [n, D] unit vectors. The edges are shaken, so each call gives another."""
-    count = len(points)
-    merges, heights, parts, nodes = _agglomerate(
-        _graph(neighbours, random), np.arange(count), count
+    merges, heights, parts, nodes = _agglomerate(_graph(neighbours, random))
+    if len(nodes) == 1:
+        return Tree(merges, heights)
+    # No edge joins the graph's separate parts, so they go on merging by their means' distances.
+    steps = linkage(pdist(unit_length(_membership(parts) @ points)), "average")
+    nodes = np.concatenate([nodes, len(points) + len(merges) + np.arange(len(steps))])
+    distances = np.log(steps[:, 2] + 1e-3)
+    return Tree(
+        np.concatenate([merges, nodes[steps[:, :2].astype(int)]]),
+        np.concatenate([heights, heights[-1] + GAP + 2 * (distances - distances[0])]),
     )
-    sums, floor, first_parts = points, heights[-1] + GAP, len(nodes)
-    while len(nodes) > 1:  # The graph's separate parts go on merging, as points of a new graph.
-        sums = _membership(parts) @ sums
-        graph = _graph(nearest_rows(unit_length(sums), 1), random)
-        more, _, parts, nodes = _agglomerate(graph, nodes, count + len(merges))
-        merges = np.concatenate([merges, more])
-    # No edge measures those merges, so they are only spread a little.
-    spread = np.log(first_parts / np.arange(first_parts, 1, -1)) / 4
-    return Tree(merges, np.concatenate([heights, floor + spread]))
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -87,8 +87,8 @@ def _graph(neighbours: np.ndarray, random: np.random.Generator) -> csr_array:
     return graph + graph.T
 
 
-def _agglomerate(graph: csr_array, nodes: np.ndarray, first_node: int) -> tuple[np.ndarray, ...]:
-    """Merge along the edges until none is left. `nodes` numbers the graph's rows in the tree.
+def _agglomerate(graph: csr_array) -> tuple[np.ndarray, ...]:
+    """Merge along the edges until none is left.
 
     A merge never brings two other clusters closer, so all pairs that prefer each other can merge
     at once, and be put in order afterwards.
@@ -96,7 +96,8 @@ def _agglomerate(graph: csr_array, nodes: np.ndarray, first_node: int) -> tuple[
     Returns:
         The merges in order, their heights, each row's connected part, and each part's node.
     """
-    degrees, parts, nodes = graph.sum(axis=1), np.arange(len(nodes)), nodes.copy()
+    first_node = graph.shape[0]
+    degrees, parts, nodes = graph.sum(axis=1), np.arange(first_node), np.arange(first_node)
     pairs, strengths, made = [], [], first_node
     weakest = np.full(len(nodes), np.inf)  # keeps rounding from putting a merge before its parts
     while graph.nnz:

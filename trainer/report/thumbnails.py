@@ -33,8 +33,9 @@ def thumbnails(examples: Iterable[Example], dataset: Dataset | None, page: Path)
     The previous `page` is tried before the shards, so naming is quick, and keeps the pictures
     on a machine that has only the run.
     """
-    digests = list(dict.fromkeys(example.digest for example in examples))[:MAX_COUNT]
-    allowance = BUDGET_BYTES // max(len(digests), 1)
+    shown = {example.row: example.digest for example in examples}  # a duplicate takes room again
+    digests = set(list(shown.values())[:MAX_COUNT])
+    allowance = BUDGET_BYTES // max(min(len(shown), MAX_COUNT), 1)
     previous = _in_page(page)
     longest = 1.5 * allowance  # base64 adds a third, and naming changes the allowance a little
     found = {d: previous[d] for d in digests if d in previous and len(previous[d]) <= longest}
