@@ -18,6 +18,8 @@ from .model import Model
 
 Outputs = tuple[np.ndarray, np.ndarray]  # one image's embedding [D] and scores [K]
 
+_SMOOTHING = 0.2
+
 
 @dataclass
 class _Job:
@@ -32,6 +34,7 @@ class Batcher:
         self, max_batch: int, metrics: Metrics, on_failure: Callable[[Model], None]
     ) -> None:
         self._max_batch, self._metrics, self._on_failure = max_batch, metrics, on_failure
+        self.seconds_an_image = 0.0  # a moving average
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="newkind-batcher", daemon=True)
         self._thread.start()
@@ -69,6 +72,7 @@ class Batcher:
             self._on_failure(model)
             return
         seconds = time.perf_counter() - start
+        self.seconds_an_image += _SMOOTHING * (seconds / len(jobs) - self.seconds_an_image)
         self._metrics.batch_size.observe(len(jobs))
         for job, outputs in zip(jobs, zip(embeddings, scores, strict=True), strict=True):
             self._metrics.stage_seconds.labels("queue").observe(start - job.waiting_since)

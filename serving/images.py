@@ -1,6 +1,7 @@
 """From a file's bytes to the pixels that the model sees. Training and serving both come here."""
 
 import io
+import warnings
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field
 from .colour import mend_png_key, to_srgb
 
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 100_000  # Pillow spends memory on each row, however short
 
 # Pillow opens far more than these, some of it by running other programs.
 FORMATS = {
@@ -39,6 +41,7 @@ _PADDING = (124, 116, 104)  # ImageNet's mean colour, which backbones normalise 
 _MAX_ASPECT = 2  # a canvas keeps this much of a panorama
 
 pillow_heif.register_heif_opener()
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about junk metadata
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
@@ -98,6 +101,8 @@ def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
             f"the image is {image.width:,} x {image.height:,}, "
             f"over the limit of {max_pixels:,} pixels"
         )
+    if max(image.size) > MAX_SIDE:
+        raise ImageTooLarge(f"a side of the image is over the limit of {MAX_SIDE:,} pixels")
     return image
 
 

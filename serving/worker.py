@@ -68,6 +68,9 @@ class Worker:
     def require_room(self, images: int) -> None:
         if self.metrics.queue_depth + images > self.settings.max_queue:
             raise Refusal(429, f"the queue of {self.settings.max_queue} images is full; try again")
+        # With a slow model, a full queue would have every image run out of time at its head.
+        if self.metrics.queue_depth * self._batcher.seconds_an_image > self.settings.timeout / 2:
+            raise Refusal(429, "the queue is too long for an answer in time; try again")
 
     @contextmanager
     def holding_bytes(self) -> Iterator[Callable[[int], None]]:

@@ -8,9 +8,14 @@ from ..serving.card import TRAINING_TEMPERATURE, Calibration
 from .results import Results
 
 UNFAMILIAR_SHARE = 0.05
+PRIOR_SPREAD = 0.5  # of the temperature's logarithm; what decides when few images are held out
 
 
 def calibrate(results: Results) -> Calibration:
+    """Fit the temperature on the held-out images, and the rest on all that had no label.
+
+    Images trained on with their labels lie closer to their prototypes than later ones will.
+    """
     prototypes = results.prototypes
     best, nearest, held_scores, held_labels = [], [], [], []
     for block in results.blocks():
@@ -23,6 +28,7 @@ def calibrate(results: Results) -> Calibration:
         held_labels.append(block.images["label"][held_out])
     labels = np.concatenate(held_labels)
     counts = np.bincount(np.concatenate(nearest), minlength=len(prototypes))
+    # One bar for all clusters: on a trained model, a bar for each caught fewer unseen classes.
     bar = np.quantile(np.concatenate(best), UNFAMILIAR_SHARE)
     return Calibration(
         temperature=fit_temperature(np.concatenate(held_scores), labels),
@@ -37,7 +43,9 @@ def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
 
     def cost(shift: float) -> float:
         log_probs = log_softmax(scores / (TRAINING_TEMPERATURE * np.exp(shift)), axis=1)
-        return float(-log_probs[np.arange(len(labels)), labels].sum() + 2 * shift**2)
+        return float(
+            -log_probs[np.arange(len(labels)), labels].sum() + (shift / PRIOR_SPREAD) ** 2 / 2
+        )
 
     shift = minimize_scalar(cost, bounds=(-2, 2), method="bounded").x
     return round(float(TRAINING_TEMPERATURE * np.exp(shift)), 4)

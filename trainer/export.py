@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from ..serving.errors import UserError
 from ..serving.folder import checksum, write_model
 from ..serving.runtime import INPUT, OUTPUTS, Session, probe
 from .calibration import calibrate
+from .close_calls import close_margin, rerun_close_calls
 from .int8 import to_int8
 from .results import Results
 
@@ -23,7 +25,7 @@ MIN_AGREEMENT = 0.99
 TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
 TORCH_IMAGES = 16
 INT8_TUNING_IMAGES = 32
-MAX_WEIGHT_BYTES = 2_100_000_000  # an ONNX file holds under 2 GiB
+MAX_WEIGHT_BYTES = 1_650_000_000  # an ONNX file holds 2 GiB, and int8's has the weights 1.25 times
 
 
 class ExportError(UserError):
@@ -73,8 +75,8 @@ def require_exportable(*parts: nn.Module) -> None:
     size = sum(weights.nbytes for part in parts for weights in part.parameters())
     if size > MAX_WEIGHT_BYTES:
         raise ExportError(
-            f"The network's weights take {size / 1e9:.1f} GB, and a model file holds "
-            f"{MAX_WEIGHT_BYTES / 1e9:.1f}. Use a model.backbone no larger than ViT-L."
+            f"The network's weights take {size / 1e9:.1f} GB, and export takes up to "
+            f"{MAX_WEIGHT_BYTES / 1e9:.2f}. Use a model.backbone no larger than ViT-L."
         )
 
 
@@ -139,7 +141,8 @@ def _lower_precisions(
     if "fp16" in precisions:
         graphs["fp16"] = to_fp16(fp32)
     if "int8" in precisions:
-        graphs["int8"] = to_int8(fp32, tuning)
+        int8 = to_int8(fp32, tuning)
+        graphs["int8"] = rerun_close_calls(int8, fp32, close_margin(int8, fp32, tuning))
     if not graphs:
         return {}, {}
 
@@ -175,7 +178,7 @@ def _named_clusters(folder: Path, results: Results) -> tuple[Cluster, ...]:
 def _strip_provenance(model: onnx.ModelProto) -> None:
     """The exporter records stack traces, with the paths of the machine that it ran on."""
     graph = model.graph
-    for part in (
+    parts: tuple[Any, ...] = (
         model,
         graph,
         *graph.node,
@@ -185,6 +188,7 @@ def _strip_provenance(model: onnx.ModelProto) -> None:
         *graph.initializer,
         *model.functions,
         *(node for function in model.functions for node in function.node),
-    ):
+    )
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")

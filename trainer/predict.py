@@ -61,7 +61,7 @@ def predict(
 def gather(locations: Sequence[Location]) -> list[Source]:
     """The images at each location, under paths that tell them apart."""
     sources = []
-    for location in map(os.fspath, locations):
+    for location in [os.fspath(given) for given in locations]:
         found = find_images(location)
         if not found:
             raise UserError(f"There are no images in {location}. Give image files or their folder.")

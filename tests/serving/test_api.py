@@ -148,6 +148,16 @@ def test_a_full_queue_refuses_and_what_waited_runs_as_one_batch(colour_run):
         assert client.metric("requests_total", outcome="overloaded") == 1
 
 
+def test_a_slow_model_refuses_early_what_it_could_not_answer_in_time(colour_run):
+    with on_thread(colour_run) as (client, worker):
+        worker._batcher.seconds_an_image = 20
+        with held_up(worker) as sizes:
+            first = client.begin_upload(len(RED), RED)
+            eventually(lambda: sizes)
+            assert client.predict(RED).status_code == 429
+        assert status_of(first) == client.predict(RED).status_code == 200
+
+
 def test_stalled_uploads_hold_bounded_memory_and_no_place_in_the_queue(colour_run):
     with on_thread(colour_run, max_images=1, max_queue=1, max_bytes=1000) as (client, worker):
         idle = [client.begin_upload(1000) for _ in range(20)]

@@ -10,8 +10,9 @@ from newkind.serving.errors import UserError
 from newkind.serving.model import load_model
 from newkind.serving.runtime import Session
 from newkind.trainer import export
+from newkind.trainer.close_calls import rerun_close_calls
 from newkind.trainer.export import ExportError, export_model
-from newkind.trainer.int8 import round_weights
+from newkind.trainer.int8 import round_weights, to_int8
 from newkind.trainer.results import Results
 from tests.serving.models import Network, build_run, pixels
 from tests.serving.servers import rename
@@ -91,10 +92,22 @@ def test_a_precision_that_disagrees_is_recorded_and_left_out(run, traced_already
         return model.SerializeToString()
 
     monkeypatch.setattr(export, "to_int8", with_prototypes_swapped)
+    monkeypatch.setattr(export, "close_margin", lambda *_: 0)
     card = export_model(Network(), Results(run), pixels(64))
     assert (card.agreement["int8"].share, card.agreement["fp16"].share) == (0.5, 1)
     assert set(contents(run / "model")) == {"model.json", "model.onnx", "model.fp16.onnx"}
     assert load_model(run).card == card
+
+
+def test_close_calls_and_no_others_are_run_again_in_fp32(colour_run):
+    fp32, images = (colour_run / "model" / "model.onnx").read_bytes(), pixels(16)
+    int8 = to_int8(fp32, images)
+    rough, exact = (Session(graph).run(images)[1] for graph in (int8, fp32))
+    leads = np.diff(np.sort(rough)[:, -2:])
+    both = rerun_close_calls(int8, fp32, margin := float(np.median(leads)))
+    assert (np.abs(rough - exact).max(axis=1) > 1e-5).all()
+    expected = np.where(leads < margin, exact, rough)
+    np.testing.assert_allclose(Session(both).run(images)[1], expected, atol=1e-6)
 
 
 def test_one_image_is_enough_to_export(run, traced_already):

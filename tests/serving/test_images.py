@@ -132,10 +132,10 @@ def test_reasons_name_the_fault():
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [12_000, 1_000_000])
-def test_too_many_pixels_are_refused_from_the_header(side):
-    with pytest.raises(ImageTooLarge, match="120,000,000 pixels"):
-        decode(f"P6 {side} {side} 255\n".encode())
+@pytest.mark.parametrize("size", ["12000 12000", "90000 90000", "1 100000000"])
+def test_too_many_pixels_are_refused_from_the_header(size):
+    with pytest.raises(ImageTooLarge, match="over the limit"):
+        decode(f"P6 {size} 255\n".encode())
 
 
 FILES = [saved(UPRIGHT, format) for format in FORMATS]
