@@ -10,6 +10,7 @@ NEIGHBOURS = 12
 STEPS = 500
 PULLS, PUSHES = 2, 8  # sampled for each point at each step
 START_RADIUS = 10
+BLUR = 0.004  # of the map's side, or a tight class of any size would look like one dot
 
 
 def lay_out(embeddings: np.ndarray) -> np.ndarray:
@@ -30,6 +31,7 @@ def lay_out(embeddings: np.ndarray) -> np.ndarray:
         places = places + pulls.sum(axis=0) + pushes.sum(axis=0)
         np.subtract.at(places, near.ravel(), pulls.ravel())
     points = np.stack([places.real, places.imag], axis=1)
+    points += random.normal(0, BLUR * np.ptp(points, axis=0), points.shape)
     scaled: np.ndarray = (points - points.min(axis=0)) / np.ptp(points, axis=0)
     return scaled
 
