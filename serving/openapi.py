@@ -1,6 +1,5 @@
 """The OpenAPI description. BentoML's own leaves out mounted routes."""
 
-from importlib.metadata import version
 from typing import Any
 
 from pydantic.json_schema import models_json_schema
@@ -42,7 +41,7 @@ def describe(settings: Settings) -> Json:
         "info": {
             "title": "newkind",
             "description": "Sorts images into known and newly discovered classes.",
-            "version": version("newkind"),
+            "version": "1",  # of this interface, not of the package
         },
         "paths": paths,
         "components": components,
