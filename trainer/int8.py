@@ -158,7 +158,7 @@ def _quantise_layer(
     levels, steps = round_weights(
         weights * spread[:, None], inputs.covariance / np.outer(spread, spread)
     )
-    bias = constants[layer.add.input[1]] if layer.add else np.zeros(len(steps))
+    bias: np.ndarray = constants[layer.add.input[1]] if layer.add else np.zeros(len(steps))
     bias = bias + inputs.mean @ weights - (inputs.mean - shift) / spread @ (levels * steps)
     operands = (
         constant("levels", levels, np.int8),
