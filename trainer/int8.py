@@ -146,7 +146,7 @@ def _quantise_layer(
 
     nodes = []
     if norm := layer.norm:
-        gain, offset = (*(constants[name] for name in norm.input[1:]), 0)[:2]
+        gain, offset, *_ = [constants[name] for name in norm.input[1:]] + [np.zeros(len(weights))]
         norm.input[1:] = (
             constant("gain", gain / spread),
             constant("offset", (offset - shift) / spread),
