@@ -58,7 +58,7 @@ class Train(Section):
     momentum: Share = 0.9
     weight_decay: Amount = 5e-5
     precision: Literal["fp32", "bf16"] | Auto = "auto"
-    previous_run: Text | None = Field(None, alias="from")
+    previous_run: Text | None = Field(default=None, alias="from")
     checkpoint_seconds: Amount = 120.0
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
     timeout_seconds: Count = 600

@@ -24,9 +24,8 @@ NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight",
 OLD_CLASSES = 5
 SETTINGS = {
     "model.backbone": "facebook/dinov2-small",
-    "model.image_size": 56,
+    "model.image_size": 98,
     "data.flip": False,  # a mirrored digit is no digit
-    "data.framing": "whole",  # a crop would cut its strokes
     "data.cached_views": 4,
     "train.epochs": 60,
     "export.precisions": [],
@@ -70,7 +69,8 @@ def write_digits(folder: Path) -> None:
             file = folder / "unlabelled" / name
             truth.append((name, NAMES[digit]))
         file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((pixels * 255 / 16).astype(np.uint8)).save(file)
+        ink = np.pad(pixels / 16, 1)  # a margin, so that crops do not cut the strokes
+        Image.fromarray((255 * (1 - ink)).astype(np.uint8)).save(file)
     write_table(folder / "truth.csv", ("path", "label"), truth)
 
 

@@ -13,6 +13,7 @@ from .memory.recall import Memory
 from .model.network import Outputs
 from .objective import terms
 from .objective.settings import Settings
+from .objective.terms import Step
 from .ranks import Ranks
 from .tally import Tally
 
@@ -32,7 +33,7 @@ class Pending:
     """A step whose gradients are ready."""
 
     terms: dict[str, Tensor]
-    step: terms.Step
+    step: Step
     ids: Tensor
     weights: Tensor
 
@@ -72,7 +73,7 @@ class Learner:
     def backward(self, batch: Batch) -> Pending:
         """Compute the loss and its gradients, changing nothing else. Every rank gets that loss."""
         outputs, ids, labels, weights = self._global(self.engine.forward(batch.tokens), batch)
-        step = terms.Step(
+        step = Step(
             outputs,
             labels,
             self.student.classifier.prototypes,

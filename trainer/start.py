@@ -14,7 +14,8 @@ from .model.network import unit
 from .passes import embed, gathered
 from .results import ClassCount
 
-SAMPLE_IMAGES = 20_000  # the most that one rank ever holds of the others' features
+SAMPLE_IMAGES = 20_000  # about all that one rank ever holds of the others' features
+SAMPLE_A_CLASS = 20  # labelled images of each class that join them
 FILL_ROWS = 8192
 
 
@@ -71,8 +72,10 @@ class Start:
         """Features and hints of a bounded sample that has every known class."""
         job, roster = self._job, self._job.roster
         shuffled = np.random.default_rng(job.config.train.seed).permutation(roster.rows)
-        _, one_of_each = np.unique(roster.hints[shuffled], return_index=True)
-        chosen = np.union1d(shuffled[:SAMPLE_IMAGES], shuffled[one_of_each])
+        by_class = shuffled[np.argsort(roster.hints[shuffled], kind="stable")]
+        hints = roster.hints[by_class]
+        place_in_class = np.arange(len(hints)) - np.searchsorted(hints, hints)
+        chosen = np.union1d(shuffled[:SAMPLE_IMAGES], by_class[place_in_class < SAMPLE_A_CLASS])
         own = np.isin(job.rows, chosen)
-        features = gathered(job, job.rows[own], self._features[own])
+        features = gathered(job, job.rows[own], self._features[torch.from_numpy(own)])
         return features, torch.from_numpy(roster.hints[chosen])

@@ -53,6 +53,11 @@ def learn(job: Job, folder: RunFolder, record: Record, metrics: Metrics) -> tupl
         if job.config.model.classes == "auto":
             count = start.count_classes()
             job.progress.say(f"Estimated {count.classes} classes, old and new together.")
+            if count.classes == job.roster.known_classes:
+                job.progress.warn(
+                    "No new class was detected. Very small ones can be missed; to look for some "
+                    "anyway, set model.classes (--classes)."
+                )
             job.config = job.config.updated({"model.classes": count.classes})
             record = record.model_copy(update={"class_count": count})
             job.ranks.first(lambda: folder.save(job.config, record))

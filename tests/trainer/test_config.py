@@ -102,7 +102,7 @@ def test_each_benchmark_has_its_config(name):
     config = load_config(ROOT / f"deploy/{name}.json")
     assert (config.data.shards, config.model.classes) == (
         f"shards/{name}",
-        len(SPLITS[name]["old"] + SPLITS[name]["new"]),
+        SPLITS[name]["classes"],
     )
 
 

@@ -1,4 +1,4 @@
-"""DeGCD (Guo et al., 2025): three terms that keep new classes from overrunning the old."""
+"""DeGCD (Guo, Song and Wang): three terms that keep new classes from overrunning the old."""
 
 import numpy as np
 import torch
