@@ -57,6 +57,7 @@ def search(request, monkeypatch):
         )
         return keys.unpack(path(queries, bank, k, ids, exclude).cpu())
 
+    run.device = "cpu" if request.param == "cpu" else DEVICE
     return run
 
 
@@ -143,7 +144,7 @@ def test_views_of_larger_tensors(search):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows commits memory that is never touched")
 def test_offsets_past_32_bits(search):
-    storage = torch.empty(2**31 + 2**29 + 16, dtype=torch.float16, device=DEVICE)
+    storage = torch.empty(2**31 + 2**29 + 16, dtype=torch.float16, device=search.device)
     bank = storage.as_strided((6, 16), (2**29, 1))
     values = torch.arange(6.0)[:, None].expand(6, 16)
     bank.copy_(values)
