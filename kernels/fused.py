@@ -5,6 +5,9 @@ tensor cores and keeps each query's best k keys, unsorted, in registers. `torch.
 splits. Importing this module needs Triton.
 """
 
+# Triton reads a kernel's annotations as its signature, so its tensors have none.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 from dataclasses import dataclass
 
 import torch
@@ -50,7 +53,8 @@ def search(
     tiling: Tiling,
 ) -> Tensor:
     """Return the keys [Q, k] of each query's best rows, best first."""
-    queries, ids, exclude = (t if t is None else t.contiguous() for t in (queries, ids, exclude))
+    queries = queries.contiguous()
+    ids, exclude = (t if t is None else t.contiguous() for t in (ids, exclude))
     query_tiles = triton.cdiv(len(queries), tiling.queries)
     resident = _multiprocessors(bank.device) * RESIDENT_WARPS // tiling.warps
     most_splits = max(1, resident // query_tiles)
