@@ -55,7 +55,7 @@ def _stepper(
     )
     ranks, owned = Ranks(device=device), torch.arange(images, device=device)
     learner = Learner(
-        Engine(student, optimiser, bf16=device.type == "cuda"),
+        Engine(student, optimiser, bf16=device.type == "cuda", clip=1.0),
         settings,
         ranks,
         owned=owned,

@@ -62,13 +62,18 @@ def _learner(job: Job, student: Student) -> Learner:
         momentum=train.momentum,
         weight_decay=train.weight_decay,
     )
-    bf16 = train.precision == "bf16"
+    bf16, clip = train.precision == "bf16", train.max_gradient_norm
     engine = (
         DeepSpeedEngine(
-            student, optimiser, bf16=bf16, batch_size=train.batch_size, overrides=config.deepspeed
+            student,
+            optimiser,
+            bf16=bf16,
+            clip=clip,
+            batch_size=train.batch_size,
+            overrides=config.deepspeed,
         )
         if dist.is_available() and dist.is_initialized()
-        else Engine(student, optimiser, bf16=bf16)
+        else Engine(student, optimiser, bf16=bf16, clip=clip)
     )
     clusters = job.roster.clusters(int(config.model.classes))
     return Learner(

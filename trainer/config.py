@@ -52,7 +52,8 @@ class Train(Section):
     seed: Whole = 0
     batch_size: Annotated[int, Field(ge=2)] = 128
     learning_rate: Amount = 0.1
-    backbone_learning_rate: Amount = 0.01
+    backbone_learning_rate: Amount = 0.03
+    max_gradient_norm: Amount = 1.0
     final_rate_share: Share = 0.001
     warm_restarts: Whole = 0
     momentum: Share = 0.9

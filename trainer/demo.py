@@ -27,7 +27,7 @@ SETTINGS = {
     "model.image_size": 98,
     "data.flip": False,  # a mirrored digit is no digit
     "data.cached_views": 4,
-    "train.epochs": 60,
+    "train.epochs": 40,
     "export.precisions": [],
 }
 

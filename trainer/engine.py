@@ -32,8 +32,11 @@ class Engine:
 
     zero_stage = 0
 
-    def __init__(self, student: Student, optimiser: torch.optim.SGD, *, bf16: bool) -> None:
-        self.student, self.optimiser, self._bf16 = student, optimiser, bf16
+    def __init__(
+        self, student: Student, optimiser: torch.optim.SGD, *, bf16: bool, clip: float
+    ) -> None:
+        """`clip` bounds the gradient's norm; 0 leaves it alone."""
+        self.student, self.optimiser, self._bf16, self._clip = student, optimiser, bf16, clip
 
     def forward(self, tokens: Tensor) -> Outputs:
         with torch.autocast(tokens.device.type, torch.bfloat16, enabled=self._bf16):
@@ -44,6 +47,8 @@ class Engine:
         loss.backward()
 
     def step(self) -> None:
+        if self._clip:
+            torch.nn.utils.clip_grad_norm_(self.student.parameters(), self._clip)
         self.optimiser.step()
 
     def set_rate_share(self, share: float) -> None:
@@ -81,14 +86,15 @@ class DeepSpeedEngine(Engine):
         optimiser: torch.optim.SGD,
         *,
         bf16: bool,
+        clip: float,
         batch_size: int,
         overrides: dict[str, Any],
     ) -> None:
-        super().__init__(student, optimiser, bf16=bf16)
+        super().__init__(student, optimiser, bf16=bf16, clip=clip)
         config = {
             "train_batch_size": batch_size,
             "gradient_accumulation_steps": 1,
-            "gradient_clipping": 0.0,  # DeepSpeed clips at 1 unless told not to; the papers don't
+            "gradient_clipping": clip,  # left out, it would be 1
             "zero_allow_untested_optimizer": True,
             "torch_autocast": {"enabled": bf16, "dtype": "bfloat16"},
         } | overrides

@@ -12,6 +12,7 @@ from newkind.trainer.objective.settings import Settings, with_recipe
 from newkind.trainer.optimiser import make_optimiser
 
 IMAGES, BATCH, CLASSES, STEPS = 41, 12, 5, 6
+CLIP = 5.0  # reached in some steps only: a gradient of the wrong scale would hide behind it
 # The batch is six pairs, each from its own run of images. Only the first two runs are labelled,
 # so with two or three ranks some rank has no labelled image; and 41 rows never divide evenly.
 RUNS = np.array_split(np.arange(IMAGES), 6)
@@ -39,11 +40,16 @@ def _learn(backbone, ranks, variant):
         student, head_rate=0.01, backbone_rate=0.01, momentum=0.9, weight_decay=5e-5
     )
     if variant == "torch":
-        engine = Engine(student, optimiser, bf16=False)
+        engine = Engine(student, optimiser, bf16=False, clip=CLIP)
     else:
         overrides = {"zero_optimization": {"stage": int(variant[-1])}} if "zero" in variant else {}
         engine = DeepSpeedEngine(
-            student, optimiser, bf16=variant == "bf16", batch_size=BATCH, overrides=overrides
+            student,
+            optimiser,
+            bf16=variant == "bf16",
+            clip=CLIP,
+            batch_size=BATCH,
+            overrides=overrides,
         )
 
     share = len(RUNS) // ranks.size
