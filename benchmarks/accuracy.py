@@ -71,7 +71,7 @@ def measure(folder: Path, pile: str, values: dict[str, Any]) -> dict[str, Any]:
             materials, roster=dataclasses.replace(materials.roster, rows=rows)
         )
 
-        ranks = join_ranks(timeout_seconds=60, want_deepspeed=False)
+        ranks = join_ranks(timeout_seconds=60)
         job = Job(config, materials, ranks, Progress(quiet=True))
         job.open_feed()  # builds the cache, which is not timed
         began = time.process_time()

@@ -33,7 +33,7 @@ def bytes_received() -> int:
 
 
 def measure(rows: int) -> None:
-    ranks = join_ranks(timeout_seconds=600, want_deepspeed=False)
+    ranks = join_ranks(timeout_seconds=600)
     before = psutil.Process().memory_info().rss
     ids = torch.arange(rows).tensor_split(ranks.size)[ranks.rank]
     banks = Banks(ids, WIDTH, CLASSES, momentum=0.99, ranks=ranks)

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -37,15 +38,16 @@ class Session:
         self.device = device
         self.provider = PROVIDERS[device]
         threads = threads or cpu_count()
-        options = ort.SessionOptions()
-        options.log_severity_level = _ERRORS_ONLY
-        options.intra_op_num_threads = threads if device == "cpu" else 1
-        # A spinning thread takes its core from the decoders.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if device == "cuda":
-            self._session = _on_cuda(graph, options, gpu)
+            self._session = self._one_thread = _on_cuda(graph, _options(1), gpu)
         else:
-            self._session = ort.InferenceSession(graph, options, providers=[self.provider])
+            # A lone image gets every core. Images side by side get one each, from a session of
+            # their own: sharing a thread pool would have them wake each other at every operator.
+            by_threads = {
+                count: ort.InferenceSession(graph, _options(count), providers=[self.provider])
+                for count in {1, threads}
+            }
+            self._session, self._one_thread = by_threads[threads], by_threads[1]
         self._lanes = ThreadPoolExecutor(threads, thread_name_prefix="newkind-lane")
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,19 +55,33 @@ class Session:
             return self.run_together(pixels)
         # On a CPU the images run apart, side by side. One image's activations stay in the
         # cache, and int8 scales them by their own range, so batch-mates cannot affect an answer.
-        embeddings, scores = zip(*self._lanes.map(self.run_together, pixels[:, None]), strict=True)
+        outputs = self._lanes.map(partial(_run, self._one_thread), pixels[:, None])
+        embeddings, scores = zip(*outputs, strict=True)
         return np.concatenate(embeddings), np.concatenate(scores)
 
     def run_together(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One pass of the graph. With IO binding, a GPU makes one copy in and one out."""
-        binding = self._session.io_binding()
-        pixels = np.ascontiguousarray(pixels)
-        binding.bind_cpu_input(INPUT, pixels)
-        for name in OUTPUTS:
-            binding.bind_output(name)
-        self._session.run_with_iobinding(binding)
-        embeddings, scores = binding.copy_outputs_to_cpu()
-        return embeddings, scores
+        return _run(self._session, pixels)
+
+
+def _run(session: ort.InferenceSession, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One pass of the graph. With IO binding, a GPU makes one copy in and one out."""
+    binding = session.io_binding()
+    pixels = np.ascontiguousarray(pixels)
+    binding.bind_cpu_input(INPUT, pixels)
+    for name in OUTPUTS:
+        binding.bind_output(name)
+    session.run_with_iobinding(binding)
+    embeddings, scores = binding.copy_outputs_to_cpu()
+    return embeddings, scores
+
+
+def _options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    options.intra_op_num_threads = threads
+    # A spinning thread takes its core from the decoders.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
 
 
 def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.InferenceSession:

@@ -17,15 +17,15 @@ _context.set_forkserver_preload(
 )
 
 
-def spawn(work, *arguments, ranks=1, log=None):
-    """Start `work(*arguments)` on each rank. With ranks=1, there is no launcher environment."""
-    shared = dict(os.environ)
-    if ranks > 1:
+def spawn(work, *arguments, ranks=1, log=None, launched=False):
+    """Start `work(*arguments)` on each rank. One rank is alone unless it is `launched`."""
+    shared, launched = dict(os.environ), launched or ranks > 1
+    if launched:
         shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         shared |= {"WORLD_SIZE": str(ranks), "LOCAL_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
     processes = []
     for rank in range(ranks):
-        own = {"RANK": str(rank), "LOCAL_RANK": str(rank)} if ranks > 1 else {}
+        own = {"RANK": str(rank), "LOCAL_RANK": str(rank)} if launched else {}
         environment = shared | own | {"CUDA_VISIBLE_DEVICES": ""}
         processes.append(_context.Process(target=_main, args=(environment, log, work, arguments)))
         processes[-1].start()

@@ -3,12 +3,11 @@
 from functools import partial
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .checkpoint import Checkpoint
 from .config import Config
-from .engine import DeepSpeedEngine, Engine
+from .engine import DeepSpeedEngine, Engine, is_launched
 from .job import Job
 from .learner import Learner
 from .model.backbone import Tail
@@ -72,7 +71,7 @@ def _learner(job: Job, student: Student) -> Learner:
             batch_size=train.batch_size,
             overrides=config.deepspeed,
         )
-        if dist.is_available() and dist.is_initialized()
+        if is_launched()
         else Engine(student, optimiser, bf16=bf16, clip=clip)
     )
     clusters = job.roster.clusters(int(config.model.classes))

@@ -130,25 +130,26 @@ def require_usable_overrides(overrides: dict[str, Any]) -> None:
         )
 
 
-def join_ranks(*, timeout_seconds: int, want_deepspeed: bool) -> Ranks:
-    """Meet the launcher's other processes. With no launcher, DeepSpeed starts only if wanted."""
-    local_rank = os.environ.get("LOCAL_RANK")
+def is_launched() -> bool:
+    """Whether a launcher started this process as one of its ranks."""
+    return "RANK" in os.environ and "LOCAL_RANK" in os.environ
+
+
+def join_ranks(*, timeout_seconds: int) -> Ranks:
+    """Meet the launcher's other processes. With no launcher, DeepSpeed is not even imported."""
     device = torch.device("cpu")
     if torch.cuda.is_available():
-        device = torch.device("cuda", int(local_rank or 0))
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) if is_launched() else 0)
         torch.cuda.set_device(device)
-    elif "OMP_NUM_THREADS" not in os.environ:  # ranks that share cores slow each other badly
-        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks()))
-    if local_rank is None and not want_deepspeed:
+    if not is_launched():
         return Ranks(device=device)
+    if device.type == "cpu" and "OMP_NUM_THREADS" not in os.environ:
+        # Ranks that share cores slow each other badly.
+        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks()))
 
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    timeout = timedelta(seconds=timeout_seconds)
     deepspeed = _deepspeed()
-    if local_rank is None:  # otherwise DeepSpeed would look for MPI
-        os.environ["LOCAL_RANK"] = "0"
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    deepspeed.init_distributed(backend, timeout=timeout, verbose=False)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    deepspeed.init_distributed(backend, timeout=timedelta(seconds=timeout_seconds), verbose=False)
     # DeepSpeed would exchange gradients in a copy of the group that waits 30 minutes, whatever
     # timeout it was given.
     deepspeed.utils.groups._WORLD_GROUP = dist.group.WORLD
@@ -176,13 +177,8 @@ def local_ranks() -> int:
 
 
 def _deepspeed() -> Any:
-    try:
-        import deepspeed
-    except ImportError as error:
-        raise UserError(
-            "DeepSpeed is not installed; it runs on Linux only. Remove the `deepspeed` section "
-            "from the config and use `newkind train`, which then trains in one process."
-        ) from error
+    import deepspeed
+
     # On a CPU it would spend 90 s compiling a shared-memory shortcut, and need ninja ever after.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.utils.logger.setLevel(logging.ERROR)

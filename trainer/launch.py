@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import os
 import socket
 import subprocess
 import sys
@@ -13,20 +12,21 @@ import psutil
 import torch
 
 from .config import Config
+from .engine import is_launched
 from .stopping import stop_requests
 from .training import train
 
 
 def machine_ranks() -> int:
-    """One, where a launcher has started this process already or DeepSpeed is not there."""
-    if "LOCAL_RANK" in os.environ or sys.platform != "linux":
-        return 1
-    gpus = torch.cuda.device_count()
-    return gpus if gpus > 1 and importlib.util.find_spec("deepspeed") else 1
+    return max(1, torch.cuda.device_count()) if _can_launch() else 1
+
+
+def _can_launch() -> bool:
+    return not is_launched() and importlib.util.find_spec("deepspeed") is not None
 
 
 def launch(config: Config) -> None:
-    if machine_ranks() == 1:
+    if not (_can_launch() and (machine_ranks() > 1 or config.deepspeed)):
         train(config)
     elif status := run_launcher(config):
         raise SystemExit(status)  # the ranks have said why

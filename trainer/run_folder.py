@@ -35,9 +35,11 @@ _FREE = (
     "train.checkpoint_seconds",
     "train.keep_checkpoints",
     "train.timeout_seconds",
-    "train.metrics_",
-    "export.",
-    "evaluation.",
+    "train.metrics_host",
+    "train.metrics_port",
+    "export.precisions",
+    "export.check_images",
+    "evaluation.truth",
 )
 
 
@@ -149,7 +151,7 @@ class RunFolder:
         if not (self.path / CONFIG).exists():
             return config, Record(inputs=inputs)
         record, before, now = self.record(), self.config().flat(), config.flat()
-        fixed = [key for key in before | now if not key.startswith(_FREE)]
+        fixed = [key for key in before | now if key not in _FREE]
         chosen = {key: before[key] for key in fixed if now.get(key) == "auto" and key in before}
         changes = [
             f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"

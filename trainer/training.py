@@ -9,7 +9,7 @@ from ..serving.errors import UserError
 from . import assignments, checkpoint, finish, loop
 from .assembly import new_learner, restored_learner, restored_student
 from .config import Config
-from .engine import join_ranks, naming_lost_contact
+from .engine import is_launched, join_ranks, naming_lost_contact
 from .job import Job, Materials, load_backbone, open_shards
 from .learner import Learner
 from .model.network import Network
@@ -26,9 +26,14 @@ def train(config: Config) -> None:
     """Train, or go on training, as one of the launcher's ranks or alone."""
     timeout = config.train.timeout_seconds
     with naming_lost_contact(timeout):
-        ranks = join_ranks(timeout_seconds=timeout, want_deepspeed=bool(config.deepspeed))
+        ranks = join_ranks(timeout_seconds=timeout)
         progress = Progress(quiet=not ranks.is_first)
         materials = Materials.open(config, ranks.size)
+        if config.deepspeed and not is_launched():
+            raise UserError(
+                "The config has a `deepspeed` section, which only applies under DeepSpeed's "
+                "launcher, on Linux. Start the run with `deepspeed`, or remove the section."
+            )
         metrics, port = Metrics(), config.train.metrics_port if ranks.is_first else None
         with _claimed(config, ranks) as folder, metrics.served(config.train.metrics_host, port):
             job, record = _open_job(config, materials, folder, ranks, progress)

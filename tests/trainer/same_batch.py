@@ -19,7 +19,7 @@ RUNS = np.array_split(np.arange(IMAGES), 6)
 
 
 def learn(backbone, out, variants):
-    ranks = join_ranks(timeout_seconds=120, want_deepspeed=variants != ["torch"])
+    ranks = join_ranks(timeout_seconds=120)
     for variant in variants:
         torch.save(
             _learn(backbone, ranks, variant), out / f"{variant}-{ranks.size}-{ranks.rank}.pt"

@@ -25,9 +25,9 @@ def records(backbone, tmp_path_factory):
         (3, ["zero0"]),
     ]
     for ranks, variants in jobs:
-        assert (
-            statuses(spawn(same_batch.learn, backbone, out, variants, ranks=ranks)) == [0] * ranks
-        )
+        launched = variants != ["torch"]
+        running = spawn(same_batch.learn, backbone, out, variants, ranks=ranks, launched=launched)
+        assert statuses(running) == [0] * ranks
     return lambda variant, ranks: [
         torch.load(out / f"{variant}-{ranks}-{r}.pt") for r in range(ranks)
     ]

@@ -111,6 +111,8 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(stopped, values, quickly, fi
 def test_changes_are_refused_by_name(stopped, values, quickly, tmp_path):
     with pytest.raises(UserError, match=r"train\.epochs was 4 and is now 5"):
         quickly(values | {"train.epochs": 5})
+    with pytest.raises(UserError, match=r"data\.cached_views was 3 and is now 0"):
+        quickly(values | {"data.cached_views": 0})
     other = write_pictures(tmp_path / "other", unlabelled=13)
     pack(other / "labelled", other / "unlabelled", other / "shards")
     with pytest.raises(UserError, match=r"data set has changed \(it had 68 images and has 72\)"):

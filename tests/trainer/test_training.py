@@ -90,6 +90,7 @@ def test_export_again_keeps_the_names(finished_run, tmp_path):
         ({"objective.weights.margn": 1}, "Did you mean margin"),
         ({"deepspeed.zero_optimization.stage": 3}, "must be 0, 1 or 2"),
         ({"deepspeed.bf16.enabled": True}, "use train.precision"),
+        ({"deepspeed.zero_optimization.stage": 1}, "only applies under DeepSpeed's launcher"),
     ],
 )
 def test_mistakes_are_named_before_any_work(change, message, values, quickly, tmp_path):

@@ -85,10 +85,12 @@ class _Labelling:
         shares = known[neighbours[known]].mean(axis=1)
         overall = max(shares.mean(), known.mean())
         by_class = (np.bincount(self.classes, shares) + SHRINK * overall) / (counts + SHRINK)
-        nearest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
-        self.rates = np.minimum(by_class, 0.95)[self.classes[nearest[:, 0]]]
         visits = np.bincount(classes[neighbours[~known]].ravel() + 1, minlength=len(counts) + 1)
         self.in_pile = visits[1:] > counts
+        # A tiny class that the pile lacks has only strangers for neighbours: no guide to its rate.
+        by_class = np.where(self.in_pile, by_class, np.maximum(by_class, overall))
+        nearest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
+        self.rates = np.minimum(by_class, 0.95)[self.classes[nearest[:, 0]]]
 
 
 def _read(
