@@ -40,7 +40,7 @@ class Data(Section):
 
 class Model(Section):
     backbone: Text = "facebook/dinov2-small"
-    image_size: Annotated[int, Field(ge=16, le=2048)] = 224
+    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
     classes: Count | Auto = "auto"
     trained_blocks: Count = 1
     hidden_size: Count | Auto = "auto"

@@ -28,7 +28,9 @@ def _can_launch() -> bool:
 def launch(config: Config) -> None:
     if not (_can_launch() and (machine_ranks() > 1 or config.deepspeed)):
         train(config)
-    elif status := run_launcher(config):
+        return
+    torch.cuda.empty_cache()  # what the plan's trial left would be lost to rank 0
+    if status := run_launcher(config):
         raise SystemExit(status)  # the ranks have said why
 
 
