@@ -31,12 +31,14 @@ from newkind.trainer.run_folder import Record, RunFolder
 from newkind.trainer.training import learn
 from newkind.trainer.watching import AccuracyWatch
 
-PILES = ("whole", "tail10", "tail50", "tenth-new", "no-new")
+PILES = ("whole", "tail10", "tail50", "tenth-new", "no-new", "old-missing")
 
 
-def chosen_rows(pile: str, classes: np.ndarray, old: int) -> np.ndarray:
+def chosen_rows(pile: str, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Thin out a set. `classes` holds every image's true class, with the old ones first."""
-    random = np.random.default_rng(0)
+    random, old = np.random.default_rng(0), labels.max() + 1
+    if pile == "old-missing":  # two old classes in five have labelled images only
+        return np.flatnonzero((labels >= 0) | (classes >= 0.4 * old))
     sizes = np.bincount(classes).astype(float)
     if pile.startswith("tail"):  # old and new classes are both spread along the tail
         sizes *= float(pile.removeprefix("tail")) ** -random.permutation(
@@ -64,9 +66,10 @@ def measure(folder: Path, pile: str, values: dict[str, Any]) -> dict[str, Any]:
                 for r, c in enumerate(dataset.labels)
             ]
         )
-        rows = chosen_rows(pile, classes, len(dataset.classes))
+        rows = chosen_rows(pile, classes, dataset.labels)
         if "model.classes" not in values:
-            config = config.updated({"model.classes": int(classes[rows].max()) + 1})
+            count = int(classes[rows].max()) + 1
+            config = build_config({}, values | {"output": run, "model.classes": count})
         materials = dataclasses.replace(
             materials, roster=dataclasses.replace(materials.roster, rows=rows)
         )

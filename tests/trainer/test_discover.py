@@ -138,7 +138,8 @@ def test_sixty_images_a_class_of_two_and_an_old_class_missing_from_the_pile(back
     )
     write_pictures(tmp_path / "rare", old=("green",), new=(), labelled=2, unlabelled=0)
     (tmp_path / "rare/labelled/green").rename(root / "labelled/green")
-    newkind.discover(root / "labelled", root / "unlabelled", root / "run", settings=small(backbone))
+    folders = (root / "labelled", root / "unlabelled", root / "run")
+    newkind.discover(*folders, classes=4, settings=small(backbone))
     assert evaluate(root / "run", root / "truth.csv").pinned.all > 0.9
 
 

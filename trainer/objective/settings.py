@@ -87,7 +87,13 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def with_recipe(given: dict[str, Any]) -> dict[str, Any]:
+# With one class too many, clusters of equal size would each have to take a piece of another.
+_FULL_WITH_ESTIMATED_COUNT = {"prior_power": 0.5}
+
+
+def with_recipe(given: dict[str, Any], *, count_is_estimated: bool = False) -> dict[str, Any]:
     """The values of the recipe that `given` names, under the values that it sets itself."""
-    recipe = RECIPES[given.get("recipe", Settings.recipe)]
+    recipe = RECIPES[name := given.get("recipe", Settings.recipe)]
+    if count_is_estimated and name == "full":
+        recipe = recipe | _FULL_WITH_ESTIMATED_COUNT
     return recipe | given | {"weights": recipe["weights"] | given.get("weights", {})}
