@@ -26,15 +26,17 @@ class Start:
         self._job = job
 
     def count_classes(self) -> ClassCount:
-        job, (features, hints) = self._job, self._sample
+        """From a person's labels alone.
+
+        An earlier round's sure members are the cores of their classes. Taken for labels, they
+        would make each class's fringe look like a new one.
+        """
+        job, roster, (features, rows) = self._job, self._job.roster, self._sample
+        labels = torch.from_numpy(np.where(roster.given >= 0, roster.labels, -1)[rows])
         job.progress.say("Estimating the number of classes...")
-        count = job.ranks.first(
-            lambda: estimate_classes(features, hints, seed=job.config.train.seed)
-        )
-        # The estimate counts merged clusters one by one, and model.classes counts them as one.
-        merged = len(job.roster.known) - job.roster.known_classes
-        classes = max(count.classes - merged, job.roster.known_classes)
-        return count.model_copy(update={"classes": classes})
+        seed = job.config.train.seed
+        count = job.ranks.first(lambda: estimate_classes(features, labels, seed=seed))
+        return count.model_copy(update={"classes": max(count.classes, roster.known_classes)})
 
     def prototypes(self, count: int) -> Tensor:
         """[K, D]. Only their direction is read, so their norm sets their learning rate."""
@@ -42,7 +44,8 @@ class Start:
         settings, seed = job.config.objective, job.config.train.seed
         start = torch.randn(count, job.tail.width, generator=torch.Generator().manual_seed(seed))
         if count > 1 and (settings.kmeans_start or job.config.train.previous_run):
-            features, hints = self._sample
+            features, rows = self._sample
+            hints = torch.from_numpy(job.roster.hints[rows])
             centres, _ = job.ranks.first(
                 lambda: semi_supervised_kmeans(features, hints, count, seed=seed)
             )
@@ -68,8 +71,8 @@ class Start:
         )
 
     @cached_property
-    def _sample(self) -> tuple[Tensor, Tensor]:
-        """Features and hints of a bounded sample that has every known class."""
+    def _sample(self) -> tuple[Tensor, np.ndarray]:
+        """Features and rows of a bounded sample that has every known class."""
         job, roster = self._job, self._job.roster
         shuffled = np.random.default_rng(job.config.train.seed).permutation(roster.rows)
         by_class = shuffled[np.argsort(roster.hints[shuffled], kind="stable")]
@@ -78,4 +81,4 @@ class Start:
         chosen = np.union1d(shuffled[:SAMPLE_IMAGES], by_class[place_in_class < SAMPLE_A_CLASS])
         own = np.isin(job.rows, chosen)
         features = gathered(job, job.rows[own], self._features[torch.from_numpy(own)])
-        return features, torch.from_numpy(roster.hints[chosen])
+        return features, chosen
