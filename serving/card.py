@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from .atomic import write_text
 from .errors import UserError
 from .images import Preprocessing
+from .versions import require_known_version
 
 FORMAT_VERSION = 1
 FILE = "model.json"
@@ -86,12 +87,7 @@ class ModelCard(BaseModel, frozen=True):
         file = model_folder(folder) / FILE
         try:
             content = json.loads(file.read_bytes())
-            version = content.get("format_version") if isinstance(content, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise UserError(
-                    f"{file} has format version {version}, and this newkind reads up to "
-                    f"{FORMAT_VERSION}. Upgrade newkind to use this model."
-                )
+            require_known_version(content, FORMAT_VERSION, file)
             return cls.model_validate(content)
         except (FileNotFoundError, NotADirectoryError):
             raise UserError(

@@ -8,6 +8,7 @@ DeepSpeed's own checkpoints are pickles, and would keep the first rank's banks o
 """
 
 import hashlib
+import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,9 +24,10 @@ from torch import Tensor
 
 from ..serving.atomic import replacing, write_text
 from ..serving.errors import UserError
+from ..serving.versions import require_known_version
 from .learner import Learner
 from .ranks import Ranks
-from .run_folder import CHECKPOINTS, require_known_version
+from .run_folder import CHECKPOINTS
 
 FORMAT_VERSION = 1
 _INDEX = "checkpoint.json"
@@ -151,8 +153,9 @@ def _write(file: Path, tensors: dict[str, Tensor]) -> str:
 
 def _fault(folder: Path, ranks: Ranks) -> str | None:
     try:
-        require_known_version(folder / _INDEX, FORMAT_VERSION)
-        index = Index.model_validate_json((folder / _INDEX).read_bytes())
+        content = json.loads((folder / _INDEX).read_bytes())
+        require_known_version(content, FORMAT_VERSION, folder / _INDEX)
+        index = Index.model_validate(content)
     except ValueError:
         return f"{_INDEX} cannot be read"
     for name, checksum in sorted(index.sha256.items())[ranks.rank :: ranks.size]:

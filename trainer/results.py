@@ -4,6 +4,7 @@ Export, assignments, naming and the report all work from here, a block at a time
 need neither torch nor the memory for every embedding at once.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from ..serving.atomic import replacing, write_text
 from ..serving.card import Cluster
 from ..serving.errors import UserError
 from ..serving.images import Preprocessing
+from ..serving.versions import require_known_version
 
 FORMAT_VERSION = 1
 FOLDER = "results"
@@ -73,9 +75,9 @@ class Results:
                 f"{run} is not a finished run: it has no {FOLDER}/summary.json. Give the folder "
                 "that training wrote, or run the training command again to finish it."
             )
-        self.summary = Summary.model_validate_json(file.read_bytes())
-        if self.summary.format_version > FORMAT_VERSION:
-            raise UserError(f"{run} was written by a newer newkind. Upgrade to open it.")
+        content = json.loads(file.read_bytes())
+        require_known_version(content, FORMAT_VERSION, file)
+        self.summary = Summary.model_validate(content)
 
     @staticmethod
     def exist(run: Path) -> bool:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from ..serving.atomic import PARTIAL_SUFFIX, write_text
 from ..serving.errors import UserError
+from ..serving.versions import require_known_version
 from .config import Config, load_config
 from .results import FOLDER as RESULTS
 from .results import ClassCount, Results
@@ -56,16 +57,6 @@ class Record(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     inputs: Inputs
     class_count: ClassCount | None = None
-
-
-def require_known_version(file: Path, newest: int) -> None:
-    content = json.loads(file.read_bytes())
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > newest:
-        raise UserError(
-            f"{file} has format version {version}, and this newkind reads up to {newest}. "
-            "Upgrade newkind to open it."
-        )
 
 
 class RunFolder:
@@ -136,8 +127,9 @@ class RunFolder:
     def record(self) -> Record:
         file = self.path / _RECORD
         try:
-            require_known_version(file, FORMAT_VERSION)
-            return Record.model_validate_json(file.read_bytes())
+            content = json.loads(file.read_bytes())
+            require_known_version(content, FORMAT_VERSION, file)
+            return Record.model_validate(content)
         except FileNotFoundError:
             raise UserError(
                 f"{self.path} is not a run: it has no {_RECORD}. "

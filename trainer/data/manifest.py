@@ -4,9 +4,10 @@ import json
 import re
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from ...serving.errors import UserError
+from ...serving.versions import require_known_version
 from . import storage
 
 FORMAT_VERSION = 1
@@ -55,12 +56,7 @@ class Manifest(BaseModel, frozen=True):
         name = storage.shown(url)
         try:
             content = json.loads(storage.read(url))
-            version = content["format_version"]
-            if version > FORMAT_VERSION:
-                raise UserError(
-                    f"{name} has format version {version}, and this newkind reads up to "
-                    f"{FORMAT_VERSION}. Upgrade newkind."
-                )
+            require_known_version(content, FORMAT_VERSION, name)
             return cls.model_validate(content)
         except (FileNotFoundError, NotADirectoryError):
             raise NoShards(
@@ -71,7 +67,7 @@ class Manifest(BaseModel, frozen=True):
             raise UserError(
                 f"Cannot read {name}: {storage.describe(error)}. Check that you have access."
             ) from error
-        except (ValidationError, ValueError, KeyError, TypeError) as error:
+        except ValueError as error:
             raise UserError(
                 f"{name} is damaged, or is another program's file. Restore it, or pack into "
                 "an empty folder."

@@ -11,6 +11,7 @@ import filelock
 
 from ...serving.errors import UserError
 from . import storage
+from .cache_folder import SPOOL, cache_root
 from .manifest import ShardEntry
 
 log = logging.getLogger(__name__)
@@ -20,17 +21,11 @@ DEFAULT_LIMIT_BYTES = 64 * 10**9
 _IN_USE_SECONDS = 5
 
 
-def default_folder() -> Path:
-    if root := os.environ.get("NEWKIND_CACHE"):
-        return Path(root).expanduser() / "spool"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "newkind" / "spool"
-
-
 class Spool:
     """Shards by their SHA-256. The least recently read make room for new ones."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or default_folder()
+        self.folder = folder or cache_root() / SPOOL
         self._limit = _configured_limit()
         self._warned = False
 
