@@ -21,6 +21,10 @@ from .start import Start
 def new_learner(job: Job, start: Start) -> Learner:
     clusters = job.roster.clusters(int(job.config.model.classes))
     learner = _learner(job, _student(job.config, job.tail, start.prototypes(len(clusters))))
+    if job.config.objective.prior_power:
+        learner.memory.expect(start.sizes(len(clusters)))
+    if learner.memory.prior_power:
+        job.progress.say("The classes look unequal, so the clusters' sizes are left free.")
     regroup(job, learner)
     start.fill_banks(learner)
     return learner

@@ -124,7 +124,7 @@ def build_config(tree: Mapping[str, Any], overrides: Mapping[str, Any] | None = 
                 raise UserError(f"Cannot set {key}: {section} is a value, not a section.")
         place[name] = value
     nested.setdefault("data", {})
-    nested["objective"] = _with_recipe(nested.get("objective", {}), nested.get("model"))
+    nested["objective"] = _with_recipe(nested.get("objective", {}))
     try:
         return Config.model_validate_json(json.dumps(nested, default=str))
     except ValidationError as error:
@@ -154,13 +154,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _with_recipe(objective: Any, model: Any) -> Any:
+def _with_recipe(objective: Any) -> Any:
     if not isinstance(objective, dict) or not isinstance(objective.get("weights", {}), dict):
         return objective  # validation says what is wrong
     if (recipe := objective.get("recipe", Settings.recipe)) not in list(RECIPES):
         raise UserError(f"objective.recipe is {recipe!r}. Choose from {', '.join(RECIPES)}.")
-    classes = model.get("classes", "auto") if isinstance(model, dict) else "auto"
-    return with_recipe(objective, count_is_estimated=classes == "auto")
+    return with_recipe(objective)
 
 
 def _describe(error: ValidationError) -> str:

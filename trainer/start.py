@@ -1,4 +1,4 @@
-"""Before the first step: a pass over the frozen features, the class count and the prototypes."""
+"""Before the first step: a pass over the frozen features, the classes and the prototypes."""
 
 from functools import cached_property
 
@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .clustering.count import estimate_classes
 from .clustering.kmeans import semi_supervised_kmeans
+from .clustering.sizes import Sizes, estimate_sizes
+from .clustering.whitening import whitened
 from .job import Job
 from .learner import Learner
 from .model.network import unit
@@ -44,15 +46,19 @@ class Start:
         settings, seed = job.config.objective, job.config.train.seed
         start = torch.randn(count, job.tail.width, generator=torch.Generator().manual_seed(seed))
         if count > 1 and (settings.kmeans_start or job.config.train.previous_run):
-            features, rows = self._sample
-            hints = torch.from_numpy(job.roster.hints[rows])
-            centres, _ = job.ranks.first(
-                lambda: semi_supervised_kmeans(features, hints, count, seed=seed)
-            )
+            centres = self._centres(count)
             # What all centres share would make every score high. The speck of noise keeps
             # centres that coincide, as identical images give, from ending at zero.
             start = centres - centres.mean(dim=0) + 1e-6 * start
         return settings.prototype_norm * unit(start)
+
+    def sizes(self, count: int) -> Sizes:
+        job, hints = self._job, self._hints()
+        known, seed = len(job.roster.known), job.config.train.seed
+        sizes = job.ranks.first(
+            lambda: estimate_sizes(self._points, hints, known=known, classes=count, seed=seed)
+        )
+        return sizes._replace(images=sizes.images * (len(job.roster.rows) / len(hints)))
 
     @torch.no_grad()
     def fill_banks(self, learner: Learner) -> None:
@@ -62,6 +68,24 @@ class Start:
             ):
                 features = features.to(ids.device)
                 learner.memory.write_banks(ids, features, learner.student.classifier(features))
+
+    def _centres(self, count: int) -> Tensor:
+        """The mean feature of each cluster that k-means finds. One that stays empty gets zeros."""
+        job, hints, (features, _) = self._job, self._hints(), self._sample
+        _, clusters = job.ranks.first(
+            lambda: semi_supervised_kmeans(self._points, hints, count, seed=job.config.train.seed)
+        )
+        return unit(features.new_zeros(count, job.tail.width).index_add_(0, clusters, features))
+
+    def _hints(self) -> Tensor:
+        _, rows = self._sample
+        return torch.from_numpy(self._job.roster.hints[rows])
+
+    @cached_property
+    def _points(self) -> Tensor:
+        """The sample as k-means sees it. Only the first rank asks, once all have gathered it."""
+        features, _ = self._sample
+        return whitened(features) if self._job.config.objective.whitened_start else features
 
     @cached_property
     def _features(self) -> Tensor:

@@ -28,14 +28,6 @@ def test_overrides_beat_the_recipe(file):
     assert (config.output, config.train.previous_run) == ("2026", "a=b")
 
 
-def test_full_follows_cluster_sizes_when_it_estimates_the_count(file):
-    def power(*overrides):
-        return load_config(file, overrides).objective.prior_power
-
-    assert (power(), power("model.classes=9"), power("objective.recipe=amend")) == (0.5, 0, 0)
-    assert power("objective.prior_power=0") == 0
-
-
 def test_a_saved_config_loads_to_itself(file):
     config = load_config(file, ["objective.recipe=degcd", "train.from=x", "train.learning_rate=1"])
     file.write_text(config.model_dump_json(), encoding="utf-8")

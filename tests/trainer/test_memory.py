@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from newkind.trainer.clustering.sizes import Sizes
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.memory.queue import Queue
 from newkind.trainer.memory.recall import Memory
@@ -67,3 +68,25 @@ def test_running_mean_spans_a_number_of_images_a_class(per_class, momentum):
     torch.testing.assert_close(
         recall.running_mean, momentum / 5 + (1 - momentum) * recall.batch_mean
     )
+
+
+@pytest.mark.parametrize(
+    ("images", "unevenness", "chance", "power"),
+    [
+        ([300, 100], 0.2, 0.2, 0),
+        ([300, 100], 0.3, 0.2, 0.45),
+        ([300, 100], 2.0, 0.2, 0.9),
+        ([300, 100], 0.0, 0.0, 0.9),
+        ([9, 3], 2.0, 0.2, 0.5),
+    ],
+)
+def test_the_prior_follows_sizes_as_far_as_they_are_uneven(images, unevenness, chance, power):
+    settings = Settings(prior_power=0.9, chance_unevenness=chance)
+    memory, restored = (Memory(settings, 2, CPU, queue=None, banks=None) for _ in range(2))
+    memory.expect(Sizes(torch.tensor(images, dtype=torch.float32), unevenness))
+    odds = ((images[0] + 1) / (images[1] + 1)) ** power
+    assert float(memory.prior[0] / memory.prior[1]) == pytest.approx(odds, rel=1e-5)
+
+    restored.load_shared_state(memory.shared_state())
+    restored.set_prior(torch.tensor([7.0, 0.0]))
+    assert float(restored.prior[0] / restored.prior[1]) == pytest.approx(8**power, rel=1e-5)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..clustering.sizes import Sizes
 from ..model.network import Outputs
 from ..objective.settings import Settings
 from ..objective.simgcd import mean_prediction
 from .banks import Banks
 from .queue import Queue
+
+SMALL_CLUSTER = 6  # with this many images a cluster, the prior follows their sizes halfway
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Memory:
         self._settings, self.queue, self.banks = settings, queue, banks
         self.running_mean = torch.full((classes,), 1 / classes, device=device)
         self.prior = self.running_mean.clone()
+        self.prior_power = torch.zeros((), device=device)
         self.groups: Tensor | None = None  # by image id; set anew each epoch, if a term needs it
 
     def recall(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Recall:
@@ -70,14 +74,28 @@ class Memory:
         predictions = (cosines / self._settings.student_temperature).softmax(dim=-1)
         self.banks.write(ids, embeddings, predictions)
 
+    def expect(self, sizes: Sizes) -> None:
+        """Decide, once, how far the prior follows the clusters' sizes.
+
+        Where classes are even, insisting on it keeps like ones from merging. So the prior stays
+        even up to the unevenness that chance gives, and follows fully from twice that. Small
+        clusters are followed less, since a few stray images would be enough to end one.
+        """
+        settings, mean = self._settings, float(sizes.images.mean())
+        chance = settings.chance_unevenness
+        evidence = min(max(sizes.unevenness / chance - 1, 0), 1) if chance else 1
+        self.prior_power.fill_(evidence * min(settings.prior_power, mean / (mean + SMALL_CLUSTER)))
+        self.set_prior(sizes.images.to(self.prior.device))
+        self.running_mean = self.prior.clone()
+
     def set_prior(self, sizes: Tensor) -> None:
         """Aim the mean prediction part of the way from even to the clusters' sizes, [K]."""
-        softened = (sizes + 1) ** self._settings.prior_power
+        softened = (sizes + 1) ** self.prior_power
         self.prior = softened / softened.sum()
 
     def shared_state(self) -> dict[str, Tensor]:
         """What is the same on all ranks. The banks are not."""
-        state = {"running_mean": self.running_mean, "prior": self.prior}
+        state = {name: getattr(self, name) for name in ("running_mean", "prior", "prior_power")}
         if self.queue:
             state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
             state["queue_written"] = torch.tensor(self.queue.written)

@@ -39,10 +39,12 @@ class Settings:
 
     # Ours
     kmeans_start: bool = False
+    whitened_start: bool = False
     prototype_norm: float = 0.6
     undo_sampling: bool = False
     mean_images_per_class: float = 0.0
     prior_power: float = 0.0
+    chance_unevenness: float = 0.0
 
     def __post_init__(self) -> None:
         for name in (entry.name for entry in fields(self) if entry.type in (int, float)):
@@ -61,7 +63,7 @@ class Settings:
 
 
 _SHARES = {"teacher_warmup_share", "bank_momentum", "alignment_threshold", "prior_power"}
-_MAY_BE_ZERO = {"expanded_weight", "mean_images_per_class"}
+_MAY_BE_ZERO = {"expanded_weight", "mean_images_per_class", "chance_unevenness"}
 
 # SimGCD gives 0.35 to the supervised terms and 0.65 to the others; the entropy has eps x 0.65.
 _CLASSIFIER = {"distillation": 0.65, "entropy": 1.3, "cross_entropy": 0.35}
@@ -80,20 +82,17 @@ RECIPES: dict[str, dict[str, Any]] = {
     "full": {
         "weights": _AMEND | _DEGCD | {"entropy": 2.6},
         "kmeans_start": True,
+        "whitened_start": True,
         "undo_sampling": True,
         "mean_images_per_class": 12.8,
         "neighbour_temperature": 0.2,
+        "prior_power": 0.9,
+        "chance_unevenness": 0.2,
     },
 }
 
 
-# With one class too many, clusters of equal size would each have to take a piece of another.
-_FULL_WITH_ESTIMATED_COUNT = {"prior_power": 0.5}
-
-
-def with_recipe(given: dict[str, Any], *, count_is_estimated: bool = False) -> dict[str, Any]:
+def with_recipe(given: dict[str, Any]) -> dict[str, Any]:
     """The values of the recipe that `given` names, under the values that it sets itself."""
-    recipe = RECIPES[name := given.get("recipe", Settings.recipe)]
-    if count_is_estimated and name == "full":
-        recipe = recipe | _FULL_WITH_ESTIMATED_COUNT
+    recipe = RECIPES[given.get("recipe", Settings.recipe)]
     return recipe | given | {"weights": recipe["weights"] | given.get("weights", {})}

@@ -1,0 +1,40 @@
+"""How large the classes are and how uneven, from frozen features and the labelled images alone."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .kmeans import semi_supervised_kmeans
+
+SPARE = 2  # centres for each new class; with only one, old classes take in those that got none
+
+
+class Sizes(NamedTuple):
+    images: Tensor  # [K] in each class. The new ones share their total evenly.
+    unevenness: float  # about 0.1 for equal classes, and 0.5 for a tail of 10 to 1
+
+
+def estimate_sizes(
+    features: Tensor, labels: Tensor, *, known: int, classes: int, seed: int
+) -> Sizes:
+    """Measure the two things that labels pin down: each known class's size, and the new ones' sum.
+
+    k-means makes clusters of like size out of anything, so the new ones' own sizes say little.
+
+    Args:
+        features: [n, D], unit length.
+        labels: [n], below `known`; -1 for an unlabelled image.
+        classes: known and new together.
+    """
+    new = classes - known
+    _, clusters = semi_supervised_kmeans(features, labels, known + SPARE * new, seed=seed, starts=1)
+    old = torch.bincount(clusters, minlength=known)[:known].float()
+    mean_old = max(float(old.mean()), 1.0)
+    mean_new = (len(labels) - float(old.sum())) / new if new else mean_old
+
+    # Counts of equally common classes still vary, by as much as their mean.
+    spread = math.sqrt(max(float(old.var(correction=0)) - mean_old, 0)) / mean_old
+    gap = math.log((mean_new + 1) / (mean_old + 1))
+    return Sizes(torch.cat([old, torch.full((new,), mean_new)]), math.hypot(spread, gap))
