@@ -23,7 +23,7 @@ def new_learner(job: Job, start: Start) -> Learner:
     learner = _learner(job, _student(job.config, job.tail, start.prototypes(len(clusters))))
     if job.config.objective.prior_power:
         learner.memory.expect(start.sizes(len(clusters)))
-    if learner.memory.prior_power:
+    if learner.memory.prior.power:
         job.progress.say("The classes look unequal, so the clusters' sizes are left free.")
     regroup(job, learner)
     start.fill_banks(learner)

@@ -100,7 +100,7 @@ class Learner:
         self.step += 1
 
     def end_epoch(self) -> None:
-        self.memory.set_prior(self.tally.sizes())
+        self.memory.prior.follow(self.tally.sizes())
         self.tally.reset()
 
     def _global(self, outputs: Outputs, batch: Batch) -> tuple[Outputs, Tensor, Tensor, Tensor]:

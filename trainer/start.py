@@ -19,6 +19,7 @@ from .results import ClassCount
 SAMPLE_IMAGES = 20_000  # about all that one rank ever holds of the others' features
 SAMPLE_A_CLASS = 20  # labelled images of each class that join them
 FILL_ROWS = 8192
+COUNT_DOUBT = 2  # classes by which an estimate may well be wrong
 
 
 class Start:
@@ -26,6 +27,7 @@ class Start:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._doubt = COUNT_DOUBT if job.config.model.classes == "auto" else 0
 
     def count_classes(self) -> ClassCount:
         """From a person's labels alone.
@@ -56,7 +58,9 @@ class Start:
         job, hints = self._job, self._hints()
         known, seed = len(job.roster.known), job.config.train.seed
         sizes = job.ranks.first(
-            lambda: estimate_sizes(self._points, hints, known=known, classes=count, seed=seed)
+            lambda: estimate_sizes(
+                self._points, hints, known=known, classes=count, seed=seed, doubt=self._doubt
+            )
         )
         return sizes._replace(images=sizes.images * (len(job.roster.rows) / len(hints)))
 

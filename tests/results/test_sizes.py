@@ -9,9 +9,9 @@ from newkind.trainer.clustering.whitening import whitened
 from tests.results.synthetic import blobs, unit
 
 
-def estimate(sizes, classes):
+def estimate(sizes, classes, doubt=0):
     features, labels, _ = map(torch.from_numpy, blobs(sizes, old=4))
-    return estimate_sizes(features, labels, known=4, classes=classes, seed=0)
+    return estimate_sizes(features, labels, known=4, classes=classes, seed=0, doubt=doubt)
 
 
 def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
@@ -31,6 +31,11 @@ def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
 )
 def test_unevenness(sizes, classes, unevenness):
     assert estimate(sizes, classes).unevenness == pytest.approx(unevenness, abs=0.03)
+
+
+def test_a_doubtful_count_matters_most_where_new_classes_are_few():
+    doubtful = [estimate([50] * count, count, doubt=2).unevenness for count in (4, 8, 24)]
+    assert doubtful == pytest.approx([0, 0.5, 0.1], abs=0.03)
 
 
 def test_whitening_finds_classes_under_a_nuisance_that_all_share():

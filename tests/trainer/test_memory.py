@@ -83,10 +83,27 @@ def test_running_mean_spans_a_number_of_images_a_class(per_class, momentum):
 def test_the_prior_follows_sizes_as_far_as_they_are_uneven(images, unevenness, chance, power):
     settings = Settings(prior_power=0.9, chance_unevenness=chance)
     memory, restored = (Memory(settings, 2, CPU, queue=None, banks=None) for _ in range(2))
-    memory.expect(Sizes(torch.tensor(images, dtype=torch.float32), unevenness))
+    memory.expect(Sizes(torch.tensor(images, dtype=torch.float32), 1, unevenness))
     odds = ((images[0] + 1) / (images[1] + 1)) ** power
-    assert float(memory.prior[0] / memory.prior[1]) == pytest.approx(odds, rel=1e-5)
+    assert odds_of(memory.prior) == pytest.approx(odds, rel=1e-5)
 
     restored.load_shared_state(memory.shared_state())
-    restored.set_prior(torch.tensor([7.0, 0.0]))
-    assert float(restored.prior[0] / restored.prior[1]) == pytest.approx(8**power, rel=1e-5)
+    restored.prior.follow(torch.tensor([7.0, 0.0]))
+    assert odds_of(restored.prior) == pytest.approx(8**power, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "topped_up"), [([170, 30, 0], [170, 30, 0]), ([190, 10, 0], [190, 15, 5])]
+)
+def test_new_clusters_keep_a_reserve_between_them(sizes, topped_up):
+    settings = Settings(prior_power=0.5, new_reserve=0.4)
+    memory, restored = (Memory(settings, 3, CPU, queue=None, banks=None) for _ in range(2))
+    memory.expect(Sizes(torch.tensor([150.0, 25, 25]), 1, 1.0))
+    restored.load_shared_state(memory.shared_state())
+    restored.prior.follow(torch.tensor(sizes, dtype=torch.float32))
+    expected = (torch.tensor(topped_up) + 1).sqrt()
+    torch.testing.assert_close(restored.prior.shares, expected / expected.sum())
+
+
+def odds_of(prior):
+    return float(prior.shares[0] / prior.shares[1])

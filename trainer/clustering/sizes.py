@@ -13,11 +13,12 @@ SPARE = 2  # centres for each new class; with only one, old classes take in thos
 
 class Sizes(NamedTuple):
     images: Tensor  # [K] in each class. The new ones share their total evenly.
+    known: int  # the first classes; the rest are new
     unevenness: float  # about 0.1 for equal classes, and 0.5 for a tail of 10 to 1
 
 
 def estimate_sizes(
-    features: Tensor, labels: Tensor, *, known: int, classes: int, seed: int
+    features: Tensor, labels: Tensor, *, known: int, classes: int, seed: int, doubt: int = 0
 ) -> Sizes:
     """Measure the two things that labels pin down: each known class's size, and the new ones' sum.
 
@@ -27,6 +28,7 @@ def estimate_sizes(
         features: [n, D], unit length.
         labels: [n], below `known`; -1 for an unlabelled image.
         classes: known and new together.
+        doubt: by how many classes that count may be wrong.
     """
     new = classes - known
     _, clusters = semi_supervised_kmeans(features, labels, known + SPARE * new, seed=seed, starts=1)
@@ -36,5 +38,5 @@ def estimate_sizes(
 
     # Counts of equally common classes still vary, by as much as their mean.
     spread = math.sqrt(max(float(old.var(correction=0)) - mean_old, 0)) / mean_old
-    gap = math.log((mean_new + 1) / (mean_old + 1))
-    return Sizes(torch.cat([old, torch.full((new,), mean_new)]), math.hypot(spread, gap))
+    gap = abs(math.log((mean_new + 1) / (mean_old + 1))) + (doubt / new if new else 0)
+    return Sizes(torch.cat([old, torch.full((new,), mean_new)]), known, math.hypot(spread, gap))

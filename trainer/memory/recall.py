@@ -10,9 +10,8 @@ from ..model.network import Outputs
 from ..objective.settings import Settings
 from ..objective.simgcd import mean_prediction
 from .banks import Banks
+from .prior import Prior
 from .queue import Queue
-
-SMALL_CLUSTER = 6  # with this many images a cluster, the prior follows their sizes halfway
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,8 @@ class Memory:
         banks: Banks | None,
     ) -> None:
         self._settings, self.queue, self.banks = settings, queue, banks
-        self.running_mean = torch.full((classes,), 1 / classes, device=device)
-        self.prior = self.running_mean.clone()
-        self.prior_power = torch.zeros((), device=device)
+        self.prior = Prior(classes, device)
+        self.running_mean = self.prior.shares.clone()
         self.groups: Tensor | None = None  # by image id; set anew each epoch, if a term needs it
 
     def recall(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Recall:
@@ -54,7 +52,7 @@ class Memory:
         return Recall(
             batch_mean,
             running_mean,
-            self.prior,
+            self.prior.shares,
             self._queue_neighbours(outputs, ids),
             self._neighbourhood(outputs, ids),
             None if self.groups is None else self.groups[ids],
@@ -75,27 +73,12 @@ class Memory:
         self.banks.write(ids, embeddings, predictions)
 
     def expect(self, sizes: Sizes) -> None:
-        """Decide, once, how far the prior follows the clusters' sizes.
-
-        Where classes are even, insisting on it keeps like ones from merging. So the prior stays
-        even up to the unevenness that chance gives, and follows fully from twice that. Small
-        clusters are followed less, since a few stray images would be enough to end one.
-        """
-        settings, mean = self._settings, float(sizes.images.mean())
-        chance = settings.chance_unevenness
-        evidence = min(max(sizes.unevenness / chance - 1, 0), 1) if chance else 1
-        self.prior_power.fill_(evidence * min(settings.prior_power, mean / (mean + SMALL_CLUSTER)))
-        self.set_prior(sizes.images.to(self.prior.device))
-        self.running_mean = self.prior.clone()
-
-    def set_prior(self, sizes: Tensor) -> None:
-        """Aim the mean prediction part of the way from even to the clusters' sizes, [K]."""
-        softened = (sizes + 1) ** self.prior_power
-        self.prior = softened / softened.sum()
+        self.prior.expect(sizes, self._settings)
+        self.running_mean = self.prior.shares.clone()
 
     def shared_state(self) -> dict[str, Tensor]:
         """What is the same on all ranks. The banks are not."""
-        state = {name: getattr(self, name) for name in ("running_mean", "prior", "prior_power")}
+        state = {"running_mean": self.running_mean} | self.prior.state()
         if self.queue:
             state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
             state["queue_written"] = torch.tensor(self.queue.written)
@@ -107,7 +90,7 @@ class Memory:
         for name, tensor in self.shared_state().items():
             tensor.copy_(state[name])
         if "groups" in state:
-            self.groups = state["groups"].to(self.prior.device)
+            self.groups = state["groups"].to(self.running_mean.device)
         if self.queue:
             self.queue.written = int(state["queue_written"])
 

@@ -45,6 +45,7 @@ class Settings:
     mean_images_per_class: float = 0.0
     prior_power: float = 0.0
     chance_unevenness: float = 0.0
+    new_reserve: float = 0.0
 
     def __post_init__(self) -> None:
         for name in (entry.name for entry in fields(self) if entry.type in (int, float)):
@@ -62,7 +63,13 @@ class Settings:
             )
 
 
-_SHARES = {"teacher_warmup_share", "bank_momentum", "alignment_threshold", "prior_power"}
+_SHARES = {
+    "teacher_warmup_share",
+    "bank_momentum",
+    "alignment_threshold",
+    "prior_power",
+    "new_reserve",
+}
 _MAY_BE_ZERO = {"expanded_weight", "mean_images_per_class", "chance_unevenness"}
 
 # SimGCD gives 0.35 to the supervised terms and 0.65 to the others; the entropy has eps x 0.65.
@@ -88,6 +95,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "neighbour_temperature": 0.2,
         "prior_power": 0.9,
         "chance_unevenness": 0.2,
+        "new_reserve": 0.4,
     },
 }
 

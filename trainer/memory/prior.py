@@ -1,0 +1,45 @@
+"""What the mean prediction should be: even, or as uneven as the classes seem."""
+
+import torch
+from torch import Tensor
+
+from ..clustering.sizes import Sizes
+from ..objective.settings import Settings
+
+SMALL_CLUSTER = 6  # with this many images a cluster, the prior follows their sizes halfway
+
+
+class Prior:
+    """It stays even unless `expect` finds cause. All ranks hold the same."""
+
+    def __init__(self, classes: int, device: torch.device) -> None:
+        self.shares = torch.full((classes,), 1 / classes, device=device)
+        self.power = torch.zeros((), device=device)
+        self.reserve = torch.zeros(classes, device=device)  # images; 0 for a known class
+
+    def expect(self, sizes: Sizes, settings: Settings) -> None:
+        """Decide, once, how far to follow the clusters' sizes.
+
+        Where classes are even, insisting on it keeps like ones from merging. So the prior stays
+        even up to the unevenness that chance gives, and follows fully from twice that. Small
+        clusters are followed less, since a few stray images would be enough to end one.
+        """
+        chance, mean = settings.chance_unevenness, float(sizes.images.mean())
+        evidence = min(max(sizes.unevenness / chance - 1, 0), 1) if chance else 1
+        self.power.fill_(evidence * min(settings.prior_power, mean / (mean + SMALL_CLUSTER)))
+        images = sizes.images.to(self.shares.device)
+        self.reserve[sizes.known :] = settings.new_reserve * images[sizes.known :]
+        self.follow(images)
+
+    def follow(self, sizes: Tensor) -> None:
+        """Move part of the way from even to the clusters' sizes, [K].
+
+        Labels feed only the old classes, which would swallow rare new ones. So the new clusters
+        are topped up whenever they hold less, together, than their reserve.
+        """
+        held = (sizes * (self.reserve > 0)).sum() / self.reserve.sum().clamp_min(1e-9)
+        softened = (sizes + (1 - held).clamp_min(0) * self.reserve + 1) ** self.power
+        self.shares = softened / softened.sum()
+
+    def state(self) -> dict[str, Tensor]:
+        return {"prior": self.shares, "prior_power": self.power, "prior_reserve": self.reserve}
