@@ -24,6 +24,7 @@ PAPERS = {  # our recipes, and what the papers' tables call them
     "degcd-cipr": "DeGCD on CiPR",
 }
 RATE, RATES = "train.backbone_learning_rate", (0.01, 0.03, 0.1)
+IDLE_WHEN_EVEN = ("prior_power", "new_reserve")
 SWEEPS = {
     "objective.neighbours": (2, 10),
     "objective.expanded_neighbours": (2, 10),
@@ -130,9 +131,10 @@ def ablations(bench: Bench) -> Iterator[Row]:
     removed |= {f"`{key}`": {f"objective.{key}": papers[key]} for key in full if key != "weights"}
     entropy = RECIPES["simgcd"]["weights"]["entropy"]
     removed["the higher `entropy` weight"] = {"objective.weights.entropy": entropy}
-    yield ["Without", *bench.names]
+    yield ["Without", "Pile", *bench.names]
     for name, values in removed.items():
-        yield [name, *bench.across("full", values)]
+        pile = "tenth-new" if name.strip("`") in IDLE_WHEN_EVEN else "whole"
+        yield [name, pile, *bench.across("full", values, pile=pile)]
 
 
 def sweeps(bench: Bench) -> Iterator[Row]:

@@ -39,6 +39,6 @@ def test_finished_trials_fill_their_cells_and_no_others(pictures, backbone, tmp_
     cells = {row[0]: row[1] for row in STUDIES["recipes"](bench)}
     assert cells["`full`"] == cells["`ss-k-means`"] == "100.0 / 100.0 / 100.0 (1)"
     assert cells["`simgcd`"] == ""
-    filled = [row[0] for row in list(STUDIES["ablations"](bench))[1:] if row[1]]
+    filled = [row[0] for row in list(STUDIES["ablations"](bench))[1:] if row[2]]
     assert filled == ["nothing"]
     assert not any(row[2] for row in list(STUDIES["sweeps"](bench))[1:])
