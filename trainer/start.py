@@ -55,14 +55,15 @@ class Start:
         return settings.prototype_norm * unit(start)
 
     def sizes(self, count: int) -> Sizes:
-        job, hints = self._job, self._hints()
+        job, hints, (_, rows) = self._job, self._hints(), self._sample
+        drawn = torch.from_numpy(np.isin(rows, self._shuffled[:SAMPLE_IMAGES]))
         known, seed = len(job.roster.known), job.config.train.seed
         sizes = job.ranks.first(
             lambda: estimate_sizes(
-                self._points, hints, known=known, classes=count, seed=seed, doubt=self._doubt
+                self._points, hints, drawn, known=known, classes=count, seed=seed, doubt=self._doubt
             )
         )
-        return sizes._replace(images=sizes.images * (len(job.roster.rows) / len(hints)))
+        return sizes._replace(images=sizes.images * (len(job.roster.rows) / int(drawn.sum())))
 
     @torch.no_grad()
     def fill_banks(self, learner: Learner) -> None:
@@ -99,10 +100,13 @@ class Start:
         )
 
     @cached_property
+    def _shuffled(self) -> np.ndarray:
+        return np.random.default_rng(self._job.config.train.seed).permutation(self._job.roster.rows)
+
+    @cached_property
     def _sample(self) -> tuple[Tensor, np.ndarray]:
         """Features and rows of a bounded sample that has every known class."""
-        job, roster = self._job, self._job.roster
-        shuffled = np.random.default_rng(job.config.train.seed).permutation(roster.rows)
+        job, roster, shuffled = self._job, self._job.roster, self._shuffled
         by_class = shuffled[np.argsort(roster.hints[shuffled], kind="stable")]
         hints = roster.hints[by_class]
         place_in_class = np.arange(len(hints)) - np.searchsorted(hints, hints)

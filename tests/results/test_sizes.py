@@ -11,7 +11,8 @@ from tests.results.synthetic import blobs, unit
 
 def estimate(sizes, classes, doubt=0):
     features, labels, _ = map(torch.from_numpy, blobs(sizes, old=4))
-    return estimate_sizes(features, labels, known=4, classes=classes, seed=0, doubt=doubt)
+    every = torch.ones(len(labels), dtype=torch.bool)
+    return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0, doubt=doubt)
 
 
 def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
@@ -31,6 +32,12 @@ def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
 )
 def test_unevenness(sizes, classes, unevenness):
     assert estimate(sizes, classes).unevenness == pytest.approx(unevenness, abs=0.03)
+
+
+def test_labelled_images_added_to_a_sample_do_not_make_it_uneven():
+    features, labels, _ = map(torch.from_numpy, blobs([100] * 4 + [50] * 4, old=4))
+    sizes = estimate_sizes(features, labels, labels < 0, known=4, classes=8, seed=0)
+    assert sizes.images.tolist() == [50] * 8 and sizes.unevenness == 0
 
 
 def test_a_doubtful_count_matters_most_where_new_classes_are_few():

@@ -9,6 +9,7 @@ import pytest
 from newkind.serving.card import ModelCard
 from newkind.serving.errors import UserError
 from newkind.trainer import job, training
+from newkind.trainer.config import build_config
 from newkind.trainer.evaluate import evaluate
 from newkind.trainer.objective import terms
 from newkind.trainer.objective.settings import RECIPES
@@ -50,6 +51,14 @@ def test_cluster_sizes_are_freed_only_when_they_look_unequal(chance, free, value
     """The old classes have 22 pictures each and the new ones 12: an unevenness of 0.57."""
     quickly(values | {"objective.chance_unevenness": chance, "train.epochs": 1})
     assert ("look unequal" in "".join(capsys.readouterr())) == free
+
+
+def test_a_spare_cluster_may_end_empty(values, tmp_path):
+    training.train(build_config({}, values | {"model.classes": 40, "train.epochs": 2}))
+    with (tmp_path / "run" / "assignments.csv").open(encoding="utf-8") as file:
+        used = {row["cluster"] for row in csv.DictReader(file)}
+    assert len(used) < len(ModelCard.load(tmp_path / "run").clusters) == 40
+    assert (tmp_path / "run" / "report.html").is_file()
 
 
 def test_watching_the_truth_changes_nothing_learnt(

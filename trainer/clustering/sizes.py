@@ -18,7 +18,14 @@ class Sizes(NamedTuple):
 
 
 def estimate_sizes(
-    features: Tensor, labels: Tensor, *, known: int, classes: int, seed: int, doubt: int = 0
+    features: Tensor,
+    labels: Tensor,
+    counted: Tensor,
+    *,
+    known: int,
+    classes: int,
+    seed: int,
+    doubt: int = 0,
 ) -> Sizes:
     """Measure the two things that labels pin down: each known class's size, and the new ones' sum.
 
@@ -27,14 +34,15 @@ def estimate_sizes(
     Args:
         features: [n, D], unit length.
         labels: [n], below `known`; -1 for an unlabelled image.
+        counted: [n] booleans; false for an image that is there only to place its class.
         classes: known and new together.
         doubt: by how many classes that count may be wrong.
     """
     new = classes - known
     _, clusters = semi_supervised_kmeans(features, labels, known + SPARE * new, seed=seed, starts=1)
-    old = torch.bincount(clusters, minlength=known)[:known].float()
+    old = torch.bincount(clusters[counted], minlength=known)[:known].float()
     mean_old = max(float(old.mean()), 1.0)
-    mean_new = (len(labels) - float(old.sum())) / new if new else mean_old
+    mean_new = float(counted.sum() - old.sum()) / new if new else mean_old
 
     # Counts of equally common classes still vary, by as much as their mean.
     spread = math.sqrt(max(float(old.var(correction=0)) - mean_old, 0)) / mean_old
