@@ -1,13 +1,14 @@
 """Before the first step: a pass over the frozen features, the classes and the prototypes."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .clustering.count import estimate_classes
-from .clustering.kmeans import semi_supervised_kmeans
+from .clustering.kmeans import cluster_sums, semi_supervised_kmeans
 from .clustering.sizes import Sizes, estimate_sizes
 from .clustering.whitening import whitened
 from .job import Job
@@ -20,6 +21,15 @@ SAMPLE_IMAGES = 20_000  # about all that one rank ever holds of the others' feat
 SAMPLE_A_CLASS = 20  # labelled images of each class that join them
 FILL_ROWS = 8192
 COUNT_DOUBT = 2  # classes by which an estimate may well be wrong
+
+
+class Sample(NamedTuple):
+    """A bounded part of all ranks' images, which has every known class."""
+
+    features: Tensor  # [n, D]
+    rows: np.ndarray  # [n]
+    hints: Tensor  # [n] the known class, or -1
+    drawn: Tensor  # [n] booleans; false for an image that is there only to place its class
 
 
 class Start:
@@ -35,11 +45,11 @@ class Start:
         An earlier round's sure members are the cores of their classes. Taken for labels, they
         would make each class's fringe look like a new one.
         """
-        job, roster, (features, rows) = self._job, self._job.roster, self._sample
-        labels = torch.from_numpy(np.where(roster.given >= 0, roster.labels, -1)[rows])
+        job, roster, sample = self._job, self._job.roster, self._sample
+        labels = torch.from_numpy(np.where(roster.given >= 0, roster.labels, -1)[sample.rows])
         job.progress.say("Estimating the number of classes...")
         seed = job.config.train.seed
-        count = job.ranks.first(lambda: estimate_classes(features, labels, seed=seed))
+        count = job.ranks.first(lambda: estimate_classes(sample.features, labels, seed=seed))
         return count.model_copy(update={"classes": max(count.classes, roster.known_classes)})
 
     def prototypes(self, count: int) -> Tensor:
@@ -55,8 +65,7 @@ class Start:
         return settings.prototype_norm * unit(start)
 
     def sizes(self, count: int) -> Sizes:
-        job, hints, (_, rows) = self._job, self._hints(), self._sample
-        drawn = torch.from_numpy(np.isin(rows, self._shuffled[:SAMPLE_IMAGES]))
+        job, hints, drawn = self._job, self._sample.hints, self._sample.drawn
         known, seed = len(job.roster.known), job.config.train.seed
         sizes = job.ranks.first(
             lambda: estimate_sizes(
@@ -76,20 +85,18 @@ class Start:
 
     def _centres(self, count: int) -> Tensor:
         """The mean feature of each cluster that k-means finds. One that stays empty gets zeros."""
-        job, hints, (features, _) = self._job, self._hints(), self._sample
-        _, clusters = job.ranks.first(
-            lambda: semi_supervised_kmeans(self._points, hints, count, seed=job.config.train.seed)
-        )
-        return unit(features.new_zeros(count, job.tail.width).index_add_(0, clusters, features))
+        sample, seed = self._sample, self._job.config.train.seed
 
-    def _hints(self) -> Tensor:
-        _, rows = self._sample
-        return torch.from_numpy(self._job.roster.hints[rows])
+        def means() -> Tensor:
+            _, clusters = semi_supervised_kmeans(self._points, sample.hints, count, seed=seed)
+            return unit(cluster_sums(sample.features, clusters, count))
+
+        return self._job.ranks.first(means)
 
     @cached_property
     def _points(self) -> Tensor:
         """The sample as k-means sees it. Only the first rank asks, once all have gathered it."""
-        features, _ = self._sample
+        features = self._sample.features
         return whitened(features) if self._job.config.objective.whitened_start else features
 
     @cached_property
@@ -100,17 +107,18 @@ class Start:
         )
 
     @cached_property
-    def _shuffled(self) -> np.ndarray:
-        return np.random.default_rng(self._job.config.train.seed).permutation(self._job.roster.rows)
-
-    @cached_property
-    def _sample(self) -> tuple[Tensor, np.ndarray]:
-        """Features and rows of a bounded sample that has every known class."""
-        job, roster, shuffled = self._job, self._job.roster, self._shuffled
+    def _sample(self) -> Sample:
+        job, roster = self._job, self._job.roster
+        shuffled = np.random.default_rng(job.config.train.seed).permutation(roster.rows)
         by_class = shuffled[np.argsort(roster.hints[shuffled], kind="stable")]
         hints = roster.hints[by_class]
         place_in_class = np.arange(len(hints)) - np.searchsorted(hints, hints)
-        chosen = np.union1d(shuffled[:SAMPLE_IMAGES], by_class[place_in_class < SAMPLE_A_CLASS])
-        own = np.isin(job.rows, chosen)
-        features = gathered(job, job.rows[own], self._features[torch.from_numpy(own)])
-        return features, chosen
+        drawn = shuffled[:SAMPLE_IMAGES]
+        rows = np.union1d(drawn, by_class[place_in_class < SAMPLE_A_CLASS])
+        own = np.isin(job.rows, rows)
+        return Sample(
+            gathered(job, job.rows[own], self._features[torch.from_numpy(own)]),
+            rows,
+            torch.from_numpy(roster.hints[rows]),
+            torch.from_numpy(np.isin(rows, drawn)),
+        )

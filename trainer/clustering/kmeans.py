@@ -46,7 +46,7 @@ def semi_supervised_kmeans(
     device = features.device
     features, labels = features.float().cpu(), labels.long().cpu()
     known = labels >= 0
-    anchors = _sums(features[known], labels[known], classes)
+    anchors = cluster_sums(features[known], labels[known], classes)
     pile = features[~known]
 
     given = normalize(anchors, dim=1)
@@ -60,6 +60,10 @@ def semi_supervised_kmeans(
     centres, clusters, _ = max(runs, key=lambda run: run[2])
     assigned = labels.masked_scatter(~known, clusters)
     return centres.to(device), assigned.to(device)
+
+
+def cluster_sums(points: Tensor, clusters: Tensor, classes: int) -> Tensor:
+    return points.new_zeros(classes, points.shape[1]).index_add_(0, clusters, points)
 
 
 def _seed(points: Tensor, given: Tensor, generator: torch.Generator) -> Tensor:
@@ -87,7 +91,7 @@ def _lloyd(pile: Tensor, anchors: Tensor, centres: Tensor) -> tuple[Tensor, Tens
     """
     fit, ceiling = -math.inf, len(pile) + float(anchors.norm(dim=1).sum())
     for _ in range(MAX_ITERATIONS):
-        sums = anchors + _sums(pile, _nearest(pile, centres)[1], len(centres))
+        sums = anchors + cluster_sums(pile, _nearest(pile, centres)[1], len(centres))
         lengths = sums.norm(dim=1, keepdim=True)
         centres = torch.where(lengths > 0, sums / lengths, centres)  # an empty cluster stays put
         previous, fit = fit, float(lengths.double().sum())
@@ -100,7 +104,3 @@ def _nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's highest cosine to a centre, and that centre."""
     best = [(block @ centres.T).max(dim=1) for block in points.split(BLOCK_ROWS)]
     return torch.cat([b.values for b in best]), torch.cat([b.indices for b in best])
-
-
-def _sums(points: Tensor, clusters: Tensor, classes: int) -> Tensor:
-    return points.new_zeros(classes, points.shape[1]).index_add_(0, clusters, points)
