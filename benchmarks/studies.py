@@ -87,7 +87,9 @@ class Bench:
 
     @property
     def names(self) -> Row:
-        return [images.name for images in self.sets]
+        """The folders' names, with pixels and views where a folder comes twice."""
+        alike = len({images.name for images in self.sets}) < len(self.sets)
+        return [f"{s.name}:{s.pixels}:{s.views}" if alike else s.name for s in self.sets]
 
 
 def recipes(bench: Bench) -> Iterator[Row]:
@@ -121,6 +123,8 @@ def counts(bench: Bench) -> Iterator[Row]:
     yield ["Count", *bench.names]
     for name, count in (("true", 1.0), ("1.5 times the true one", 1.5), ("estimated", None)):
         yield [name, *bench.across("full", count=count)]
+    estimates = (bench.results(Trial(images, count=None)) for images in bench.sets)
+    yield ["the estimates", *(", ".join(str(r["classes"]) for r in runs) for runs in estimates)]
 
 
 def ablations(bench: Bench) -> Iterator[Row]:

@@ -7,9 +7,10 @@ saves a pass through the backbone.
 import dataclasses
 import hashlib
 import json
+import re
 import tempfile
-import time
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,9 @@ class ImageSet:
     @classmethod
     def parse(cls, text: str) -> "ImageSet":
         """FOLDER:PIXELS, or FOLDER:PIXELS:VIEWS."""
-        folder, *numbers = text.split(":")
-        return cls(Path(folder), *map(int, numbers))
+        if not (match := re.fullmatch(r"(.+?):(\d+)(?::(\d+))?", text)):
+            raise ValueError(f"{text} does not end in :PIXELS or :PIXELS:VIEWS")
+        return cls(Path(match[1]), int(match[2]), int(match[3] or AUTO_VIEWS))
 
     @property
     def name(self) -> str:
@@ -99,8 +101,8 @@ class Trial:
 
     def _measure(self, work: Path) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as run:
-            config, folder = self._config(work, run), self.images.folder
-            pack(folder / "labelled", folder / "unlabelled", Path(config.data.shards))
+            config = self._config(work, run)
+            _pack_once(self.images.folder, config.data.shards)
             materials = Materials.open(config, ranks=1)
             dataset = materials.dataset
             classes = self.images.true_classes(dataset)
@@ -112,15 +114,11 @@ class Trial:
                 config = config.updated({"model.classes": given})
 
             job = Job(config, materials, join_ranks(timeout_seconds=60), Progress(quiet=True))
-            job.open_feed()  # builds the cache, which is not timed
-            began = time.process_time()
             found = self._clustered(job) if self.method in BASELINES else _trained(job, materials)
 
         truth, old = classes[job.pile()], len(dataset.classes)
-        return matched_accuracy(truth, found, truth < old)._asdict() | {
-            "classes": job.config.model.classes,
-            "seconds": time.process_time() - began,
-        }
+        accuracy = matched_accuracy(truth, found, truth < old)
+        return accuracy._asdict() | {"classes": job.config.model.classes}
 
     def _clustered(self, job: Job) -> np.ndarray:
         """The pile's clusters. A baseline needs no calibration, so it gets every label."""
@@ -131,6 +129,11 @@ class Trial:
         else:
             _, clusters = semi_supervised_kmeans(features, labels, count, seed=self.seed)
         return clusters[labels < 0].numpy()
+
+
+@cache
+def _pack_once(folder: Path, shards: str) -> None:
+    pack(folder / "labelled", folder / "unlabelled", shards)
 
 
 def _trained(job: Job, materials: Materials) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The accuracy benchmark, on the tiny pictures."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,19 @@ def test_a_hidden_tail_keeps_every_label():
 def test_a_tenth_of_the_pile_is_new():
     rows = chosen_rows("tenth-new", CLASSES, LABELS)
     assert (CLASSES[rows][LABELS[rows] < 0] >= 5).mean() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "folder", "views"),
+    [("data/a:56", "data/a", 4), ("data/a:56:0", "data/a", 0), ("C:/a:b:56:8", "C:/a:b", 8)],
+)
+def test_a_set_is_named_by_its_folder_and_numbers(text, folder, views):
+    assert ImageSet.parse(text) == ImageSet(Path(folder), 56, views)
+
+
+def test_two_uses_of_one_folder_get_their_own_headings(tmp_path):
+    sets = [ImageSet.parse("data/a:56:0"), ImageSet.parse("data/a:56:8")]
+    assert Bench(sets, tmp_path, seeds=1, values={}).names == ["a:56:0", "a:56:8"]
 
 
 def test_finished_trials_fill_their_cells_and_no_others(pictures, backbone, tmp_path):
