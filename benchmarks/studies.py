@@ -132,6 +132,8 @@ def ablations(bench: Bench) -> Iterator[Row]:
     full, papers = RECIPES["full"], dataclasses.asdict(Settings())
     removed: dict[str, Values] = {"nothing": {}}
     removed |= {f"`{term}`": {f"objective.weights.{term}": 0} for term in full["weights"]}
+    degcd = RECIPES["degcd"]["weights"].keys() - RECIPES["simgcd"]["weights"].keys()
+    removed["all three of DeGCD's"] = {f"objective.weights.{term}": 0 for term in degcd}
     removed |= {f"`{key}`": {f"objective.{key}": papers[key]} for key in full if key != "weights"}
     entropy = RECIPES["simgcd"]["weights"]["entropy"]
     removed["the higher `entropy` weight"] = {"objective.weights.entropy": entropy}
