@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ...kernels import top_k
+from .kmeans import cluster_sums
 
 QUERY_ROWS = 4096
 
@@ -41,7 +42,7 @@ class Level:
         part = torch.from_numpy(part).to(targets)
         return Level(
             part[self.members],
-            self.sums.new_zeros(parts, self.sums.shape[1]).index_add_(0, part, self.sums),
+            cluster_sums(self.sums, part, parts),
             self.labels.new_full((parts,), -1).scatter_reduce_(0, part, self.labels, "amax"),
         )
 
