@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-MYPY_ROOT := .mypy_cache/root
+FLAT := .mypy_cache/root
 
-.PHONY: install demo test lint types gpu-check
+.PHONY: install demo test lint types layers gpu-check
 
 install: .venv/.installed
 
@@ -15,18 +15,22 @@ install: .venv/.installed
 demo: install
 	$(BIN)/newkind demo
 
-test: lint types
+test: lint types layers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the package-dir mapping, so links rebuild the installed layout for it.
-types: install
-	rm -rf $(MYPY_ROOT) && mkdir -p $(MYPY_ROOT)/newkind
-	ln -s $(addprefix $(CURDIR)/,kernels serving trainer) $(CURDIR)/newkind/*.py $(MYPY_ROOT)/newkind
-	cd $(MYPY_ROOT) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir .. -p newkind
+types: $(FLAT)
+	cd $(FLAT) && $(BIN)/mypy --cache-dir .. -p newkind
+
+layers: $(FLAT)
+	cd $(FLAT) && $(BIN)/lint-imports --no-cache --no-logo
+
+# Neither checker can follow the package-dir mapping, so they get a copy in the installed layout.
+$(FLAT): install
+	rm -rf $@ && mkdir -p $@ && cp -Rp pyproject.toml newkind $@ && cp -Rp kernels serving trainer $@/newkind
 
 # Uses .venv where it exists, and otherwise whatever the machine's Python already has.
 gpu-check:

@@ -15,8 +15,8 @@ from benchmarks.machine import describe
 from benchmarks.piles import PILES
 from benchmarks.studies import STUDIES, Bench, Row
 from benchmarks.trial import BASELINES, ImageSet, Trial
-from newkind.trainer.config import parse_overrides
-from newkind.trainer.objective.settings import RECIPES
+from newkind.trainer.config.loading import parse_overrides
+from newkind.trainer.config.objective import RECIPES
 
 
 def chosen(bench: Bench, methods: list[str], piles: list[str]) -> Iterator[Row]:

@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import machine
-from newkind.serving.answers import decide, familiarity
-from newkind.serving.card import Calibration, ModelCard
+from newkind.core.answers import decide, familiarity
+from newkind.core.card import Calibration, ModelCard
+from newkind.datasets.sources import find_images
+from newkind.runs.accuracy import matched
+from newkind.runs.evaluate import read_truth
 from newkind.serving.model import load_model
-from newkind.trainer.clustering.accuracy import matched
-from newkind.trainer.data.sources import find_images
-from newkind.trainer.evaluate import read_truth
 
 BINS = 10
 FALSE_ALARMS = 0.05

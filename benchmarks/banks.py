@@ -14,9 +14,9 @@ import psutil
 import torch
 
 from benchmarks.machine import describe
-from newkind.trainer.engine import join_ranks
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.model.network import unit
+from newkind.trainer.runtime.engine import init_distributed
 from tests.processes import spawn, statuses
 
 WIDTH, CLASSES, BATCH, NEIGHBOURS = 768, 100, 256, 5
@@ -33,26 +33,26 @@ def bytes_received() -> int:
 
 
 def measure(rows: int) -> None:
-    ranks = join_ranks(timeout_seconds=600)
+    world = init_distributed(timeout_seconds=600)
     before = psutil.Process().memory_info().rss
-    ids = torch.arange(rows).tensor_split(ranks.size)[ranks.rank]
-    banks = Banks(ids, WIDTH, CLASSES, momentum=0.99, ranks=ranks)
+    ids = torch.arange(rows).tensor_split(world.size)[world.rank]
+    banks = Banks(ids, WIDTH, CLASSES, momentum=0.99, world=world)
     for part in ids.split(4096):
         banks.write(part, unit(torch.rand(len(part), WIDTH) - 0.5), torch.rand(len(part), CLASSES))
-    own = ids[: BATCH // ranks.size]
+    own = ids[: BATCH // world.size]
 
-    ranks.anyone(True)
+    world.any(True)
     received, began = bytes_received(), time.process_time()
-    queries = ranks.join(unit(torch.randn(2, len(own), WIDTH)), dim=1).flatten(0, 1)
-    banks.mean_prediction(banks.nearest(queries, ranks.join(own).repeat(2), NEIGHBOURS))
+    queries = world.gather_with_grad(unit(torch.randn(2, len(own), WIDTH)), dim=1).flatten(0, 1)
+    banks.mean_prediction(banks.nearest(queries, world.gather_with_grad(own).repeat(2), NEIGHBOURS))
     seconds, received = time.process_time() - began, bytes_received() - received
 
     grown = psutil.Process().memory_info().rss - before
-    memory, traffic, cpu = zip(*ranks.collect((grown, received, seconds)), strict=True)
-    if ranks.is_first:
-        mean = sum(traffic) / ranks.size  # what all received is what all sent
+    memory, traffic, cpu = zip(*world.all_gather_object((grown, received, seconds)), strict=True)
+    if world.is_main:
+        mean = sum(traffic) / world.size  # what all received is what all sent
         figures = f"{max(memory) / 1e6:,.0f} | {mean / 1e3:,.0f} | {max(cpu):.2f}"
-        print(f"| {rows:,} | {ranks.size} | {figures} |", flush=True)
+        print(f"| {rows:,} | {world.size} | {figures} |", flush=True)
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[128_000, 1_280_000])
     rows = parser.parse_args().rows
     print(describe())
-    print("\n| Rows | Ranks | MB a rank | kB sent a step, a rank | CPU seconds a search |")
+    print("\n| Rows | World | MB a rank | kB sent a step, a rank | CPU seconds a search |")
     print("|---|---|---|---|---|", flush=True)
     for count in rows:
         for ranks in (1, 2):

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
-from newkind.trainer.data.dataset import Dataset
+from newkind.datasets.dataset import Dataset
 from newkind.trainer.model.network import DebiasedHead
 from newkind.trainer.model.pretrained import load_vit
 from newkind.trainer.objective import amend, degcd, simgcd
@@ -34,7 +34,7 @@ class Baseline:
         self.prototypes = nn.Parameter(torch.randn(classes, width))
         self.debiased = DebiasedHead(self.prototypes.detach(), 512)
         modules = nn.ModuleList([self.vit.blocks[-1], self.projector, self.debiased])
-        self.optimiser = torch.optim.SGD(
+        self.optimizer = torch.optim.SGD(
             [*modules.parameters(), self.prototypes], 0.01, momentum=0.9
         )
         self.queue = F.normalize(torch.randn(2048, 256), dim=-1)
@@ -60,9 +60,9 @@ class Baseline:
         h, z = F.normalize(token, dim=-1), F.normalize(self.projector(token), dim=-1)
         cosines = h @ F.normalize(self.prototypes, dim=-1).T
 
-        self.optimiser.zero_grad()
+        self.optimizer.zero_grad()
         self._loss(h, z, cosines, torch.from_numpy(self.dataset.labels[rows]).long()).backward()
-        self.optimiser.step()
+        self.optimizer.step()
         with torch.no_grad():
             self.queue = torch.cat([self.queue[self.batch :], z[0]])
             self.features[rows] = self.features[rows].lerp(h[0], 0.01)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from newkind.serving.tables import write_table
+from newkind.core.tables import write_table
 
 CLASSES = (
     "top",

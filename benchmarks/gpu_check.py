@@ -120,22 +120,22 @@ def training_step(setup: Setup) -> str:
 def distributed_training(setup: Setup) -> str:
     """A tiny run through DeepSpeed's launcher, from packing to export."""
     _require_installed()
-    from tests import runs
+    from tests import tiny
 
-    pictures = runs.write_pictures(setup.scratch / "pictures")
-    backbone = runs.write_backbone(setup.scratch / "backbone")
+    pictures = tiny.write_pictures(setup.scratch / "pictures")
+    backbone = tiny.write_backbone(setup.scratch / "backbone")
     folders = [f"--{name}={pictures / name}" for name in ("labelled", "unlabelled")]
     _python([*_NEWKIND, "pack", *folders, "--out=shards"], setup.scratch, seconds=30)
-    settings = runs.settings(
+    settings = tiny.settings(
         "shards", backbone, "run", train__precision="auto", export__precisions=["fp16"]
     )
-    config = runs.write_config(setup.scratch / "config.json", settings)
+    config = tiny.write_config(setup.scratch / "config.json", settings)
     ranks = min(2, torch.cuda.device_count()) if setup.on_gpu else 1
     # Without --num_gpus the launcher keeps to the GPUs that CUDA_VISIBLE_DEVICES names.
     visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or "0,1").split(",")[:ranks]
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(visible) if setup.on_gpu else ""}
     command = [
-        *("-m", "deepspeed.launcher.runner", f"--master_port={runs.free_port()}"),
+        *("-m", "deepspeed.launcher.runner", f"--master_port={tiny.free_port()}"),
         *("--module", "newkind.trainer.run", "--config", str(config)),
     ]
     output = _python(command, setup.scratch, seconds=150, NCCL_DEBUG="VERSION", **devices)
@@ -157,7 +157,7 @@ def service(setup: Setup) -> str:
     run = setup.scratch / "run"
     if not (run / "assignments.csv").exists():
         raise Skipped("it needs the model from the part before")
-    from tests.runs import free_port
+    from tests.tiny import free_port
 
     port, precision = free_port(), "fp16" if setup.on_gpu else "fp32"
     url = f"http://127.0.0.1:{port}"
@@ -187,7 +187,7 @@ def service(setup: Setup) -> str:
     return found
 
 
-_NEWKIND = ("-c", "from newkind.trainer.cli import main; main()")
+_NEWKIND = ("-m", "newkind")
 
 
 def _ask(url: str, body: bytes | None = None) -> dict:

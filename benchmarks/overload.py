@@ -24,7 +24,7 @@ from benchmarks.serving_load import (
     read_images,
     started,
 )
-from newkind.serving.answers import decide
+from newkind.core.answers import decide
 from newkind.serving.model import load_model
 from newkind.serving.refusal import OUTCOMES
 

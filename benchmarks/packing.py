@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import machine
-from newkind.trainer.data.manifest import Manifest, ShardEntry
-from newkind.trainer.data.shard_index import ROW, ShardIndex, Strings
-from newkind.trainer.data.shard_writer import SHARD_IMAGES
+from newkind.datasets.manifest import Manifest, ShardEntry
+from newkind.datasets.shard_index import ROW, ShardIndex, Strings
+from newkind.datasets.shard_writer import SHARD_IMAGES
 
 LARGE_SHARDS = 1280
-CLI = "from newkind.trainer.cli import main; main()"
+CLI = "from newkind.cli.main import main; main()"
 OPEN = "import sys; from newkind.trainer.data.dataset import Dataset; Dataset(sys.argv[1])"
 
 

@@ -18,11 +18,11 @@ import numpy as np
 
 import newkind
 from benchmarks.machine import describe
-from newkind.serving.card import ModelCard
-from newkind.serving.tables import read_table, write_table
-from newkind.trainer.clustering.accuracy import matched
-from newkind.trainer.config import parse_overrides
-from newkind.trainer.evaluate import read_truth
+from newkind.core.card import ModelCard
+from newkind.core.tables import read_table, write_table
+from newkind.runs.accuracy import matched
+from newkind.runs.evaluate import read_truth
+from newkind.trainer.config.loading import parse_overrides
 
 
 def name_by_majority(run: Path, truth: dict[str, str]) -> None:

@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks import machine
 from benchmarks.serving_load import Timing, closed_loop, newkind_command, read_images, started
-from newkind.serving.card import ModelCard
+from newkind.core.card import ModelCard
+from newkind.core.cpus import cpu_count
 from newkind.serving.model import PRECISIONS, Model, load_model
-from newkind.serving.runtime import cpu_count
 
 BARE_BATCH = 32
 

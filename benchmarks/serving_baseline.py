@@ -8,19 +8,20 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 
-from newkind.serving.card import ModelCard
-from newkind.trainer import checkpoint
+from newkind.core.card import ModelCard
+from newkind.runs.folder import RunFolder
 from newkind.trainer.assembly import restored_student
+from newkind.trainer.config.saved import saved_config
 from newkind.trainer.job import load_backbone
 from newkind.trainer.model.network import Network
-from newkind.trainer.ranks import Ranks
-from newkind.trainer.run_folder import RunFolder
+from newkind.trainer.runtime import checkpoint
+from newkind.trainer.runtime.distributed import World
 
 
 def create_app(run: Path, device: str) -> FastAPI:
-    card, config = ModelCard.load(run), RunFolder(run).config()
+    card, config = ModelCard.load(run), saved_config(RunFolder(run))
     prefix, tail = load_backbone(config)
-    student = restored_student(config, tail, checkpoint.newest(run, Ranks(), print))
+    student = restored_student(config, tail, checkpoint.newest(run, World(), print))
     network = Network(prefix, student).eval().to(device)
     app = FastAPI()
 

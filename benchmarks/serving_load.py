@@ -15,7 +15,7 @@ from typing import NamedTuple
 import aiohttp
 import numpy as np
 
-from newkind.trainer.data.sources import find_images
+from newkind.datasets.sources import find_images
 
 MAX_FILES = 500
 
@@ -40,7 +40,7 @@ def read_images(folder: Path) -> list[bytes]:
 
 
 def newkind_command(run: Path, device: str, precision: str) -> list[str]:
-    start = [sys.executable, "-c", "from newkind.trainer.cli import main; main()"]
+    start = [sys.executable, "-m", "newkind"]
     return [*start, "serve", str(run), "--device", device, "--precision", precision]
 
 

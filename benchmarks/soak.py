@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from newkind.trainer.data.packing import pack
+from newkind.datasets.packing import pack
 from tests import processes
-from tests.runs import settings, write_backbone, write_pictures
+from tests.tiny import settings, write_backbone, write_pictures
 
 STAGES = ("Caching views", "Training", "Embedding the labelled", "Exporting")
 KILLS_A_RUN = 3

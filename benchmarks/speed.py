@@ -24,16 +24,17 @@ from PIL import Image
 
 from benchmarks.baseline import Baseline
 from benchmarks.machine import describe
-from newkind.serving.images import Preprocessing
-from newkind.trainer import loop
-from newkind.trainer.assembly import new_learner
-from newkind.trainer.config import build_config
-from newkind.trainer.data.packing import pack
-from newkind.trainer.job import Job, Materials
-from newkind.trainer.progress import Progress
-from newkind.trainer.ranks import Ranks
+from newkind.core.images import Preprocessing
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.packing import pack
+from newkind.trainer import inputs
+from newkind.trainer.assembly import build_trainer
+from newkind.trainer.config import auto
+from newkind.trainer.config.loading import build_config
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.pipeline import train
+from newkind.trainer.runtime.distributed import World
 from newkind.trainer.start import Start
-from newkind.trainer.training import train
 
 WARM_STEPS = 16  # they fill the queue
 CACHED_STEPS = 15  # a turn
@@ -45,36 +46,43 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def open_job(values: dict[str, Any]) -> Job:
+def open_feed(values: dict[str, Any]) -> Feed:
     config = build_config({}, values)
-    return Job(config, Materials.open(config, 1), Ranks(), Progress(quiet=True))
+    data, prefix = inputs.open_training_set(config, 1), inputs.load_backbone(config.model).prefix
+    return auto.choose_feed(config, data, prefix, World())
 
 
-def steppers(values: dict[str, Any]) -> dict[str, Callable[[], None]]:
-    """One warmed-up learner, stepped from the cache or from the stream."""
-    job = open_job(values | {"train.epochs": 1000})
-    learner = new_learner(job, Start(job))
+def steppers(values: dict[str, Any]) -> dict[str, Callable[[], object]]:
+    """One warmed-up trainer, stepped from the cache or from the stream."""
+    asked, feed = build_config({}, values | {"train.epochs": 1000}), open_feed(values)
+    data, tail = inputs.open_training_set(asked, 1), inputs.load_backbone(asked.model).tail
+    start = Start(asked, data, feed, tail, World())
+    config = auto.resolve(asked, feed, auto.count_classes(asked, start))
+    trainer = build_trainer(config, data, feed, tail, World(), start)
 
-    def stepper(source: Job) -> Callable[[], None]:
-        batches = loop.batches(source, range(learner.total_steps))
-        return lambda: learner.update(learner.backward(next(batches)))
+    def stepper(source: Feed) -> Callable[[], object]:
+        batches = source.batches(range(trainer.total_steps))
+        return lambda: trainer.train_step(next(batches))
 
-    cached = stepper(job)
+    cached = stepper(feed)
     for _ in range(WARM_STEPS):
         cached()
-    return {"cached": cached, "streaming": stepper(open_job(values | {"data.cached_views": 0}))}
+    return {"cached": cached, "streaming": stepper(open_feed(values | {"data.cached_views": 0}))}
 
 
-def step_seconds(job: Job, values: dict[str, Any], turns: int) -> dict[str, float]:
-    model, batch = job.config.model, job.config.train.batch_size
-    baseline = Baseline(job.dataset, model.backbone, model.image_size, int(model.classes), batch)
+def step_seconds(feed: Feed, values: dict[str, Any], turns: int) -> dict[str, float]:
+    config = build_config({}, values)
+    model, batch = config.model, config.train.batch_size
+    baseline = Baseline(
+        Dataset(config.data.shards), model.backbone, model.image_size, int(model.classes), batch
+    )
     full, simgcd = steppers(values), steppers(values | {"objective.recipe": "simgcd"})
-    pixels = torch.from_numpy(job.encoder.views.pairs(job.rows[:batch], seed=0, step=0)).flatten(
+    pixels = torch.from_numpy(feed.encoder.views.pairs(feed.rows[:batch], seed=0, step=0)).flatten(
         0, 1
     )
     slow = {
         "baseline": baseline.step,
-        "frozen": lambda: job.encoder.encode(pixels),
+        "frozen": lambda: feed.encoder.encode(pixels),
         "streaming": full["streaming"],
     }
     times: dict[str, list[float]] = {}
@@ -134,9 +142,9 @@ def main() -> None:
         "output": str(work / "unused"),
     }
     preparing = seconds(lambda: pack(folder / "labelled", folder / "unlabelled", work / "shards"))
-    job = open_job(values)
-    preparing += seconds(job.open_feed)
-    step = step_seconds(job, values, arguments.turns)
+    feed = open_feed(values)
+    preparing += seconds(lambda: feed.prepare(World()))
+    step = step_seconds(feed, values, arguments.turns)
 
     print(
         f"{describe()}, {torch.get_num_threads()} thread(s)\n\nSeconds a step: {json.dumps(step)}"
@@ -156,7 +164,7 @@ def main() -> None:
         )
         with contextlib.redirect_stdout(sys.stderr):
             ours = preparing + seconds(lambda config=config: train(config))
-        theirs = epochs * job.steps_per_epoch * step["baseline"]
+        theirs = epochs * (len(feed.rows) // feed.sampler.draw(0).rows.size) * step["baseline"]
         print(
             f"| whole run of {epochs} epochs ({ours:.0f} s), times the speed of the baseline's "
             f"steps alone ({theirs:.0f} s, extrapolated) | {theirs / ours:.1f} |",

@@ -6,14 +6,16 @@ from collections.abc import Callable
 import timm
 import torch
 
-from newkind.trainer.engine import Engine
-from newkind.trainer.learner import Batch, Learner
+from newkind.trainer.config.objective import Objective, with_recipe
+from newkind.trainer.data.feed import Batch
+from newkind.trainer.memory.memory import build_memory
 from newkind.trainer.model.backbone import split
 from newkind.trainer.model.network import Student, unit
-from newkind.trainer.objective.settings import Settings, with_recipe
 from newkind.trainer.objective.terms import needs
-from newkind.trainer.optimiser import make_optimiser
-from newkind.trainer.ranks import Ranks
+from newkind.trainer.optimizer import make_optimizer
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import Engine
+from newkind.trainer.trainer import Trainer
 
 CLASSES = 100
 WARM_UP_STEPS = 10
@@ -42,7 +44,7 @@ def _stepper(
     shape = prefix(torch.zeros(1, 224, 224, 3, dtype=torch.uint8)).shape[1:]
     cache = torch.randn(min(images, CACHE_IMAGES), *shape, dtype=torch.float16, device=device)
 
-    settings = Settings(**with_recipe({"queue_warmup_rows": max(11, batch_size)}))
+    settings = Objective(**with_recipe({"queue_warmup_rows": max(11, batch_size)}))
     student = Student(
         tail,
         settings.prototype_norm * unit(torch.randn(CLASSES, tail.width)),
@@ -50,32 +52,30 @@ def _stepper(
         projection=256,
         debiased=needs(settings, "debiased_head"),
     ).to(device)
-    optimiser = make_optimiser(
+    optimizer = make_optimizer(
         student, head_rate=0.1, backbone_rate=0.01, momentum=0.9, weight_decay=5e-5
     )
-    ranks, owned = Ranks(device=device), torch.arange(images, device=device)
-    learner = Learner(
-        Engine(student, optimiser, bf16=device.type == "cuda", clip=1.0),
+    world, owned = World(device=device), torch.arange(images, device=device)
+    trainer = Trainer(
+        Engine(student, optimizer, bf16=device.type == "cuda", clip=1.0),
         settings,
-        ranks,
-        owned=owned,
+        build_memory(settings, student, owned, world, queue=True, banks=True),
+        world,
         is_new=torch.arange(CLASSES, device=device) >= CLASSES // 2,
         seed=0,
-        total_steps=10**6,
-        rate_share=lambda _: 1.0,
+        epochs=1,
+        steps_per_epoch=10**6,
+        schedule=lambda _: 1.0,
     )
     with torch.no_grad():
         features = unit(torch.randn(images, tail.width, device=device))
-        learner.memory.write_banks(owned, features, student.classifier(features))
+        trainer.memory.write_banks(owned, features, student.classifier(features))
     labels = torch.where(owned % 2 == 0, owned % (CLASSES // 2), -1)
     weights = torch.ones(batch_size, device=device)
 
     def step() -> None:
-        ids = (owned[:batch_size] + learner.step * batch_size) % images
+        ids = (owned[:batch_size] + trainer.step * batch_size) % images
         tokens = cache[torch.stack([ids, ids + batch_size]) % len(cache)].float()
-        pending = learner.backward(Batch(tokens, ids, labels[ids], weights))
-        if ranks.anyone(~pending.terms["loss"].isfinite())[0]:
-            raise ArithmeticError("the loss is not finite")
-        learner.update(pending)
+        trainer.train_step(Batch(tokens, ids, labels[ids], weights))
 
     return step

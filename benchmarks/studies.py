@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.trial import BASELINES, ImageSet, Trial
-from newkind.trainer.objective.settings import RECIPES, Settings
-from newkind.trainer.published import PUBLISHED
+from newkind.runs.published import PUBLISHED
+from newkind.trainer.config.objective import RECIPES, Objective
 
 Row = list[str]
 Values = dict[str, Any]
@@ -129,7 +129,7 @@ def counts(bench: Bench) -> Iterator[Row]:
 
 def ablations(bench: Bench) -> Iterator[Row]:
     """`full` without each of its terms, and without each of our changes."""
-    full, papers = RECIPES["full"], dataclasses.asdict(Settings())
+    full, papers = RECIPES["full"], Objective().model_dump()
     removed: dict[str, Values] = {"nothing": {}}
     removed |= {f"`{term}`": {f"objective.weights.{term}": 0} for term in full["weights"]}
     degcd = RECIPES["degcd"]["weights"].keys() - RECIPES["simgcd"]["weights"].keys()

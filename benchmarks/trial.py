@@ -18,21 +18,24 @@ import numpy as np
 import torch
 
 from benchmarks.piles import chosen_rows
-from newkind.serving.atomic import write_text
-from newkind.trainer.clustering.accuracy import matched_accuracy
+from newkind.core.atomic import write_text
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.packing import pack
+from newkind.runs.accuracy import matched_accuracy
+from newkind.runs.evaluate import read_truth
+from newkind.runs.folder import Record, RunFolder
+from newkind.runs.results import Results
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer import inputs
 from newkind.trainer.clustering.kmeans import kmeans, semi_supervised_kmeans
-from newkind.trainer.config import Config, build_config
-from newkind.trainer.data.dataset import Dataset
-from newkind.trainer.data.packing import pack
-from newkind.trainer.engine import join_ranks
-from newkind.trainer.evaluate import read_truth
-from newkind.trainer.job import AUTO_VIEWS, Job, Materials
-from newkind.trainer.monitor import Metrics
-from newkind.trainer.objective.settings import Settings
-from newkind.trainer.passes import embed, nearest_prototypes
-from newkind.trainer.progress import Progress
-from newkind.trainer.run_folder import Record, RunFolder
-from newkind.trainer.training import learn
+from newkind.trainer.config import auto
+from newkind.trainer.config.loading import build_config, updated
+from newkind.trainer.config.objective import Objective
+from newkind.trainer.config.schema import Config
+from newkind.trainer.passes import embed
+from newkind.trainer.pipeline import learn
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import init_distributed
 
 BASELINES = ("k-means", "ss-k-means")  # on the frozen features
 
@@ -43,14 +46,14 @@ class ImageSet:
 
     folder: Path
     pixels: int
-    views: int = AUTO_VIEWS
+    views: int = auto.VIEWS
 
     @classmethod
     def parse(cls, text: str) -> "ImageSet":
         """FOLDER:PIXELS, or FOLDER:PIXELS:VIEWS."""
         if not (match := re.fullmatch(r"(.+?):(\d+)(?::(\d+))?", text)):
             raise ValueError(f"{text} does not end in :PIXELS or :PIXELS:VIEWS")
-        return cls(Path(match[1]), int(match[2]), int(match[3] or AUTO_VIEWS))
+        return cls(Path(match[1]), int(match[2]), int(match[3] or auto.VIEWS))
 
     @property
     def name(self) -> str:
@@ -76,16 +79,18 @@ class Trial:
     seed: int = 0
 
     def result(self, work: Path) -> dict[str, Any]:
-        """Measure, unless the work folder remembers this config. It does not notice new code."""
+        """Measure, unless the work folder remembers this config and this code."""
         file = self.file(work)
         if not file.exists():
             write_text(file, json.dumps(self._measure(work)))
         return json.loads(file.read_text())
 
     def file(self, work: Path) -> Path:
-        off = {f"objective.{key}": value for key, value in dataclasses.asdict(Settings()).items()}
+        off = {f"objective.{key}": value for key, value in Objective().model_dump().items()}
         config = {k: v for k, v in self._config(work, "-").flat().items() if v != off.get(k)}
-        key = json.dumps([self.method, self.pile, self.count, config], sort_keys=True)
+        key = json.dumps(
+            [self.method, self.pile, self.count, config, _code_digest()], sort_keys=True
+        )
         return work / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
     def _config(self, work: Path, output: str) -> Config:
@@ -103,32 +108,30 @@ class Trial:
         with tempfile.TemporaryDirectory() as run:
             config = self._config(work, run)
             _pack_once(self.images.folder, config.data.shards)
-            materials = Materials.open(config, ranks=1)
-            dataset = materials.dataset
-            classes = self.images.true_classes(dataset)
-            rows = chosen_rows(self.pile, classes, dataset.labels)
-            roster = dataclasses.replace(materials.roster, rows=rows)
-            materials = dataclasses.replace(materials, roster=roster)
+            data = inputs.open_training_set(config, world_size=1)
+            classes = self.images.true_classes(data.dataset)
+            rows = chosen_rows(self.pile, classes, data.dataset.labels)
+            data = dataclasses.replace(data, rows=rows)
             if self.count is not None:
                 given = round(self.count * (int(classes[rows].max()) + 1))
-                config = config.updated({"model.classes": given})
+                config = updated(config, {"model.classes": given})
+            found, count = (self._clustered if self.method in BASELINES else _trained)(config, data)
 
-            job = Job(config, materials, join_ranks(timeout_seconds=60), Progress(quiet=True))
-            found = self._clustered(job) if self.method in BASELINES else _trained(job, materials)
+        truth, old = classes[data.pile(rows)], len(data.dataset.classes)
+        return matched_accuracy(truth, found, truth < old)._asdict() | {"classes": count}
 
-        truth, old = classes[job.pile()], len(dataset.classes)
-        accuracy = matched_accuracy(truth, found, truth < old)
-        return accuracy._asdict() | {"classes": job.config.model.classes}
-
-    def _clustered(self, job: Job) -> np.ndarray:
+    def _clustered(self, config: Config, data: TrainingSet) -> tuple[np.ndarray, int]:
         """The pile's clusters. A baseline needs no calibration, so it gets every label."""
-        features = embed(job, job.open_feed().centre_views(job.rows), len(job.rows))
-        labels, count = torch.from_numpy(job.roster.given[job.rows]), int(job.config.model.classes)
+        world, (prefix, tail) = World(), inputs.load_backbone(config.model)
+        feed = auto.choose_feed(config, data, prefix, world)
+        feed.prepare(world)
+        features = embed(tail, feed.centre_views(data.rows), len(data.rows), world)
+        labels, count = torch.from_numpy(data.given[data.rows]), int(config.model.classes)
         if self.method == "k-means":
             _, clusters = kmeans(features, count, seed=self.seed)
         else:
             _, clusters = semi_supervised_kmeans(features, labels, count, seed=self.seed)
-        return clusters[labels < 0].numpy()
+        return clusters[labels < 0].numpy(), count
 
 
 @cache
@@ -136,6 +139,31 @@ def _pack_once(folder: Path, shards: str) -> None:
     pack(folder / "labelled", folder / "unlabelled", shards)
 
 
-def _trained(job: Job, materials: Materials) -> np.ndarray:
-    learner, _ = learn(job, RunFolder(job.run), Record(inputs=materials.inputs()), Metrics())
-    return nearest_prototypes(job, learner.student, job.pile())
+@cache
+def _code_digest() -> str:
+    """Of all the source that a figure depends on, so that none is remembered from older code."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for part in ("benchmarks", "kernels", "newkind/core", "newkind/runs", "trainer"):
+        for file in sorted((root / part).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _trained(config: Config, data: TrainingSet) -> tuple[np.ndarray, int]:
+    world = init_distributed(timeout_seconds=60)
+    backbone = inputs.load_backbone(config.model).to(world.device)
+    folder = RunFolder(Path(config.output))
+    learn(
+        config,
+        Record(inputs=inputs.fingerprints(data, backbone, world)),
+        data,
+        backbone,
+        folder,
+        world,
+    )
+    results = Results(folder.path)
+    found = [
+        (b.embeddings @ results.prototypes.T).argmax(1)[b.images["label"] < 0]
+        for b in results.blocks()
+    ]
+    return np.concatenate(found), len(results.prototypes)

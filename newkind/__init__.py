@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .serving.errors import UserError
-    from .trainer.discovery import discover
-    from .trainer.predict import Prediction, predict
+    from newkind.api import discover
+    from newkind.core.errors import UserError
+    from newkind.serving.predict import Prediction, predict
 
 __all__ = ["Prediction", "UserError", "discover", "predict"]
 
 # Loaded on first use: `discover` needs torch, which a serving install does not have.
 _HOMES = {
-    "Prediction": ".trainer.predict",
-    "UserError": ".serving.errors",
-    "discover": ".trainer.discovery",
-    "predict": ".trainer.predict",
+    "Prediction": ".serving.predict",
+    "UserError": ".core.errors",
+    "discover": ".api",
+    "predict": ".serving.predict",
 }
 
 

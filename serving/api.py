@@ -16,15 +16,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from .answers import decide
-from .batcher import Outputs
-from .images import ImageError, ImageTooLarge
-from .messages import Assigned, Limits, ModelInfo, Options, Predictions, Unusable
-from .model import Model
-from .openapi import describe
-from .refusal import Refusal
-from .uploads import Upload, reading
-from .worker import Worker
+from newkind.core.answers import decide
+from newkind.core.images import ImageError, ImageTooLarge
+from newkind.serving.batcher import Outputs
+from newkind.serving.messages import Assigned, Limits, ModelInfo, Options, Predictions, Unusable
+from newkind.serving.model import Model
+from newkind.serving.openapi import describe
+from newkind.serving.refusal import Refusal
+from newkind.serving.uploads import Upload, reading
+from newkind.serving.worker import Worker
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from itertools import groupby
 
 import numpy as np
 
-from .metrics import Metrics
-from .model import Model
+from newkind.serving.metrics import Metrics
+from newkind.serving.model import Model
 
 Outputs = tuple[np.ndarray, np.ndarray]  # one image's embedding [D] and scores [K]
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from .answers import DEFAULT_ALTERNATIVES
-from .card import Agreement, Cluster, Precision, Status
-from .images import Preprocessing
+from newkind.core.answers import DEFAULT_ALTERNATIVES
+from newkind.core.card import Agreement, Cluster, Precision, Status
+from newkind.core.images import Preprocessing
 
 MAX_ALTERNATIVES = 20
 

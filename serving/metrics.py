@@ -7,7 +7,7 @@ worker leaves a note there and a scrape adds the notes up. No label holds a clie
 
 import os
 import threading
-from collections import Counter as Tally
+from collections import Counter as EpochStats
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,9 +22,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
-from .answers import Answer
-from .card import ModelCard, Status
-from .model import Model
+from newkind.core.answers import Answer
+from newkind.core.card import ModelCard, Status
+from newkind.serving.model import Model
 
 Outcome = Literal[
     "ok", "bad_request", "unauthorized", "too_large", "overloaded", "timeout", "abandoned", "error"
@@ -127,7 +127,9 @@ class Metrics(Collector):
         card, id = self._model.card, self._model.id
         workers = {**dict(_live_notes()), os.getpid(): self._note()}
         notes = workers.values()
-        recent = sum((Tally(note.recent_clusters) for note in notes if note.model == id), Tally())
+        recent = sum(
+            (EpochStats(note.recent_clusters) for note in notes if note.model == id), EpochStats()
+        )
         unfamiliar = sum(note.recent_unfamiliar for note in notes if note.model == id)
         gauges = {
             "workers": ("Workers that are serving.", len(notes)),
@@ -142,7 +144,9 @@ class Metrics(Collector):
 
         labels = ("model", "provider", "precision")
         info = GaugeMetricFamily("newkind_model_info", "Workers on each model.", labels=labels)
-        for identity, count in Tally((n.model, n.provider, n.precision) for n in notes).items():
+        for identity, count in EpochStats(
+            (n.model, n.provider, n.precision) for n in notes
+        ).items():
             info.add_metric(identity, count)
         yield info
 
@@ -154,7 +158,7 @@ class Metrics(Collector):
             precision=model.precision,
             queue_depth=self.queue_depth,
             queue_capacity=self._queue_capacity,
-            recent_clusters=Tally(cluster for cluster, _ in recent),
+            recent_clusters=EpochStats(cluster for cluster, _ in recent),
             recent_unfamiliar=sum(unfamiliar for _, unfamiliar in recent),
         )
 
@@ -173,7 +177,7 @@ class Metrics(Collector):
         return histogram
 
 
-def drift(card: ModelCard, recent: Tally[int]) -> float:
+def drift(card: ModelCard, recent: EpochStats[int]) -> float:
     """The share of images that would have to change cluster to restore training's mix.
 
     That is the total variation distance, less what chance alone gives a sample of this size.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .card import ModelCard, Precision, model_folder
-from .errors import UserError
-from .folder import GRAPH_FILES, read_graph
-from .runtime import Device, NoCuda, Session, gpu_count, probe
+from newkind.core.card import ModelCard, Precision, model_folder
+from newkind.core.errors import UserError
+from newkind.core.model_folder import GRAPH_FILES, read_graph
+from newkind.serving.runtime import Device, NoCuda, Session, gpu_count, probe
 
 logger = logging.getLogger(__name__)
 

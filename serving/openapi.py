@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from .messages import Error, ModelInfo, Options, Predictions
-from .settings import Settings
-from .uploads import PART_NAME
+from newkind.serving.messages import Error, ModelInfo, Options, Predictions
+from newkind.serving.settings import Settings
+from newkind.serving.uploads import PART_NAME
 
 Json = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from starlette.responses import JSONResponse
 
-from .metrics import Outcome
+from newkind.serving.metrics import Outcome
 
 OUTCOMES: dict[int, Outcome] = {
     400: "bad_request",

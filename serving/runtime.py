@@ -1,17 +1,16 @@
 """An ONNX Runtime session that runs where it was asked to, or not at all."""
 
 import ctypes
-import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from .errors import UserError
+from newkind.core.cpus import cpu_count
+from newkind.core.errors import UserError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 
@@ -109,19 +108,6 @@ def gpu_count() -> int:
     count = ctypes.c_int(0)
     failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     return 0 if failed else count.value
-
-
-def cpu_count() -> int:
-    """The cores that we may use: by affinity, a container's quota and OMP_NUM_THREADS."""
-    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
-    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        limits.append(int(wanted))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no cgroup, or a quota of "max"
-        pass
-    return max(1, min(limits))
 
 
 def probe(session: Session, size: int) -> np.ndarray:

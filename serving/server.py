@@ -18,8 +18,8 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .errors import UserError
-from .settings import Settings
+from newkind.core.errors import UserError
+from newkind.serving.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ _processes = multiprocessing.get_context("spawn")  # CUDA does not survive a for
 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in progress."""
-    from .card import ModelCard
-    from .model import choose_device
-    from .worker import worker_count
+    from newkind.core.card import ModelCard
+    from newkind.serving.model import choose_device
+    from newkind.serving.worker import worker_count
 
     _log_to_stderr()
     ModelCard.load(settings.model)  # the common mistakes, before workers take seconds to start
@@ -136,7 +136,7 @@ def _work(number: int, listener: socket.socket, pipe: Any) -> None:
     import bentoml
     import uvicorn
 
-    from .service import Newkind, settings
+    from newkind.serving.service import Newkind, settings
 
     bentoml.server_context.worker_index = number
     service: Any = Newkind

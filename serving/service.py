@@ -13,10 +13,10 @@ import bentoml
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .api import create_app
-from .openapi import describe
-from .settings import Settings
-from .worker import Worker, worker_count
+from newkind.serving.api import create_app
+from newkind.serving.openapi import describe
+from newkind.serving.settings import Settings
+from newkind.serving.worker import Worker, worker_count
 
 logger = logging.getLogger(__name__)
 settings = Settings.read()

@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .errors import UserError
-from .images import MAX_PIXELS
+from newkind.core.errors import UserError
+from newkind.core.images import MAX_PIXELS
 
 PREFIX = "NEWKIND_"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
-from .refusal import Refusal
-from .settings import Settings
+from newkind.serving.refusal import Refusal
+from newkind.serving.settings import Settings
 
 PART_NAME = "images"
 UNNAMED = "image"

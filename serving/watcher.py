@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from .card import FILE, ModelCard, model_folder
-from .errors import UserError
-from .folder import GRAPH_FILES, read_graph, write_model
-from .metrics import Metrics, shared_folder
-from .model import Model
+from newkind.core.card import FILE, ModelCard, model_folder
+from newkind.core.errors import UserError
+from newkind.core.model_folder import GRAPH_FILES, read_graph, write_model
+from newkind.serving.metrics import Metrics, shared_folder
+from newkind.serving.model import Model
 
 logger = logging.getLogger(__name__)
 

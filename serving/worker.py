@@ -12,15 +12,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .batcher import Batcher, Outputs
-from .images import ImageError, ImageTooLarge
-from .metrics import Metrics
-from .model import Model, choose_device, load_model
-from .refusal import Refusal
-from .runtime import cpu_count, gpu_count
-from .settings import Settings
-from .uploads import Upload
-from .watcher import Watcher
+from newkind.core.cpus import cpu_count
+from newkind.core.images import ImageError, ImageTooLarge
+from newkind.serving.batcher import Batcher, Outputs
+from newkind.serving.metrics import Metrics
+from newkind.serving.model import Model, choose_device, load_model
+from newkind.serving.refusal import Refusal
+from newkind.serving.runtime import gpu_count
+from newkind.serving.settings import Settings
+from newkind.serving.uploads import Upload
+from newkind.serving.watcher import Watcher
 
 logger = logging.getLogger(__name__)
 

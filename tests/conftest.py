@@ -18,14 +18,14 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
     """labelled/ (20 images of 2 classes), unlabelled/ (48 of 4) and truth.csv."""
-    from tests.runs import write_pictures
+    from tests.tiny import write_pictures
 
     return write_pictures(tmp_path_factory.mktemp("pictures"))
 
 
 @pytest.fixture(scope="session")
 def shards(pictures, tmp_path_factory):
-    from newkind.trainer.data.packing import pack
+    from newkind.datasets.packing import pack
 
     out = tmp_path_factory.mktemp("shards")
     pack(pictures / "labelled", pictures / "unlabelled", out, shard_images=19)
@@ -34,7 +34,7 @@ def shards(pictures, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
-    from tests.runs import write_backbone
+    from tests.tiny import write_backbone
 
     return write_backbone(tmp_path_factory.mktemp("backbone"))
 
@@ -42,9 +42,9 @@ def backbone(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(shards, backbone, tmp_path_factory):
     """Shared by many tests: copy it before changing it."""
-    from newkind.trainer.config import build_config
-    from newkind.trainer.training import train
-    from tests.runs import settings
+    from newkind.trainer.config.loading import build_config
+    from newkind.trainer.pipeline import train
+    from tests.tiny import settings
 
     run = tmp_path_factory.mktemp("run")
     train(build_config({}, settings(shards, backbone, run)))

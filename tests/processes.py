@@ -9,11 +9,11 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.runs import free_port
+from tests.tiny import free_port
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["newkind.trainer.training", "deepspeed", "torch.onnx", "onnxscript"]
+    ["newkind.trainer.pipeline", "deepspeed", "torch.onnx", "onnxscript"]
 )
 
 
@@ -44,14 +44,16 @@ def statuses(processes):
 
 def train(values, signal_at=None, export=True):
     """Train as run.py does. `signal_at` is (signal, part of a path, n): see `signalling`."""
-    from newkind.trainer import finish, training
-    from newkind.trainer.config import build_config
-    from newkind.trainer.failure import explained
+    from newkind.core.failure import explained
+    from newkind.core.progress import log_to_stdout
+    from newkind.trainer import finish, pipeline
+    from newkind.trainer.config.loading import build_config
 
+    log_to_stdout()
     if not export:  # most of a tiny run's time
         finish.publish = lambda *_: None
     with explained(), signalling(*signal_at or (signal.SIGKILL, "", 0)):
-        training.train(build_config({}, values))
+        pipeline.train(build_config({}, values))
 
 
 @contextmanager
@@ -98,7 +100,7 @@ def _main(environment, log, work, arguments):
 
 def train_apart(values):
     """Train with `{rank}` in the output folder filled in, as on nodes that share no disk."""
-    from newkind.trainer import run_folder
+    from newkind.runs import folder as run_folder
 
     run_folder.SHARING_WAIT_SECONDS = 0
     train(values | {"output": values["output"].format(rank=os.environ["RANK"])})

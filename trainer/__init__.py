@@ -1,1 +1,1 @@
-"""Packing, training and export. Importing this package does not import torch."""
+"""From shards to a finished run. Importing this package does not import torch."""

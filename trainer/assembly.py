@@ -1,43 +1,91 @@
-"""Putting a learner together from the config: new, or as a checkpoint left it."""
+"""Putting a trainer together from the config: new, or as a checkpoint left it."""
 
+import logging
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from .checkpoint import Checkpoint
-from .config import Config
-from .engine import DeepSpeedEngine, Engine, is_launched
-from .job import Job
-from .learner import Learner
-from .model.backbone import Tail
-from .model.network import Student
-from .objective.terms import needs
-from .optimiser import make_optimiser, rate_share
-from .regrouping import regroup
-from .start import Start
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer.config.schema import Config, ResolvedConfig
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.memory.memory import build_memory
+from newkind.trainer.model.backbone import Tail
+from newkind.trainer.model.network import Student
+from newkind.trainer.objective.terms import needs
+from newkind.trainer.optimizer import make_optimizer, rate_share
+from newkind.trainer.regrouping import regroup
+from newkind.trainer.runtime.accuracy_log import accuracy_log
+from newkind.trainer.runtime.checkpoint import Checkpoint, Checkpointer
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, is_launched
+from newkind.trainer.runtime.metrics import Metrics, Monitor
+from newkind.trainer.start import Start
+from newkind.trainer.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 
-def new_learner(job: Job, start: Start) -> Learner:
-    clusters = job.roster.clusters(int(job.config.model.classes))
-    learner = _learner(job, _student(job.config, job.tail, start.prototypes(len(clusters))))
-    if job.config.objective.prior_power:
-        learner.memory.expect(start.sizes(len(clusters)))
-    if learner.memory.prior.power:
-        job.progress.say("The classes look unequal, so the clusters' sizes are left free.")
-    regroup(job, learner)
-    start.fill_banks(learner)
-    return learner
+def build_trainer(
+    config: ResolvedConfig,
+    data: TrainingSet,
+    feed: Feed,
+    tail: Tail,
+    world: World,
+    origin: Start | Checkpoint,
+) -> Trainer:
+    if isinstance(origin, Checkpoint):
+        student = restored_student(config, tail, origin.weights())
+        trainer = _trainer(config, data, feed, student, world)
+        trainer.load_state_dict(origin.state(feed.rows, world), origin.index.step)
+        log.info("Resuming at step %d of %d.", trainer.step, trainer.total_steps)
+        return trainer
+
+    count = len(data.clusters(config.model.classes))
+    trainer = _trainer(config, data, feed, _student(config, tail, origin.prototypes(count)), world)
+    if config.objective.prior_power:
+        trainer.memory.expect(origin.sizes(count))
+    if trainer.memory.prior.power:
+        log.info("The classes look unequal, so the clusters' sizes are left free.")
+    regroup(trainer, data, feed)
+    origin.fill_banks(trainer.memory, trainer.student.classifier)
+    return trainer
 
 
-def restored_learner(job: Job, checkpoint: Checkpoint) -> Learner:
-    learner = _learner(job, restored_student(job.config, job.tail, checkpoint))
-    checkpoint.restore(learner)
-    return learner
+def run_trainer(
+    trainer: Trainer,
+    config: ResolvedConfig,
+    data: TrainingSet,
+    feed: Feed,
+    metrics: Metrics,
+    resumed: Checkpoint | None,
+) -> None:
+    """Train to the last step, with checkpoints and metrics in the run folder."""
+    run, world, train = Path(config.output).expanduser(), trainer.world, config.train
+    checkpoints = Checkpointer(
+        run,
+        world,
+        zero_stage=trainer.engine.zero_stage,
+        seconds=train.checkpoint_seconds,
+        keep=train.keep_checkpoints,
+    )
+    history = resumed.index.history if resumed else []
+    monitor = Monitor(metrics, trainer.stats, train, history, run if world.is_main else None)
+    metrics.describe(trainer.total_steps, len(trainer.student.classifier.weight), checkpoints.age)
+    accuracy = accuracy_log(config.evaluation.truth, data, feed, trainer.student, world)
+
+    def after_epoch() -> dict[str, float | None]:
+        regroup(trainer, data, feed)
+        return accuracy()
+
+    if not resumed:
+        checkpoints.save(0, trainer.state_dict(), history)
+    batches = feed.batches(range(trainer.step, trainer.total_steps))
+    trainer.train(batches, monitor, checkpoints, after_epoch)
 
 
-def restored_student(config: Config, tail: Tail, checkpoint: Checkpoint) -> Student:
-    weights = checkpoint.weights()
+def restored_student(config: Config, tail: Tail, weights: dict[str, Tensor]) -> Student:
     student = _student(config, tail, weights["classifier.weight"])
     student.load_state_dict(weights)
     return student
@@ -55,39 +103,51 @@ def _student(config: Config, tail: Tail, prototypes: Tensor) -> Student:
         )
 
 
-def _learner(job: Job, student: Student) -> Learner:
-    config, device = job.config, job.ranks.device
+def _trainer(
+    config: ResolvedConfig, data: TrainingSet, feed: Feed, student: Student, world: World
+) -> Trainer:
+    train, device = config.train, world.device
+    clusters = data.clusters(config.model.classes)
+    owned = torch.from_numpy(feed.rows).to(device)
+    return Trainer(
+        _engine(config, student.to(device)),
+        config.objective,
+        build_memory(
+            config.objective,
+            student,
+            owned,
+            world,
+            queue=needs(config.objective, "queue"),
+            banks=needs(config.objective, "banks"),
+        ),
+        world,
+        is_new=torch.tensor([cluster.status == "new" for cluster in clusters], device=device),
+        seed=train.seed,
+        epochs=train.epochs,
+        steps_per_epoch=len(data.rows) // train.batch_size,
+        schedule=partial(
+            rate_share, final_share=train.final_rate_share, warm_restarts=train.warm_restarts
+        ),
+    )
+
+
+def _engine(config: ResolvedConfig, student: Student) -> Engine:
     train = config.train
-    optimiser = make_optimiser(
-        student.to(device),
+    optimizer = make_optimizer(
+        student,
         head_rate=train.learning_rate,
         backbone_rate=train.backbone_learning_rate,
         momentum=train.momentum,
         weight_decay=train.weight_decay,
     )
     bf16, clip = train.precision == "bf16", train.max_gradient_norm
-    engine = (
-        DeepSpeedEngine(
-            student,
-            optimiser,
-            bf16=bf16,
-            clip=clip,
-            batch_size=train.batch_size,
-            overrides=config.deepspeed,
-        )
-        if is_launched()
-        else Engine(student, optimiser, bf16=bf16, clip=clip)
-    )
-    clusters = job.roster.clusters(int(config.model.classes))
-    return Learner(
-        engine,
-        config.objective,
-        job.ranks,
-        owned=torch.from_numpy(job.rows).to(device),
-        is_new=torch.tensor([cluster.status == "new" for cluster in clusters], device=device),
-        seed=train.seed,
-        total_steps=train.epochs * job.steps_per_epoch,
-        rate_share=partial(
-            rate_share, final_share=train.final_rate_share, warm_restarts=train.warm_restarts
-        ),
+    if not is_launched():
+        return Engine(student, optimizer, bf16=bf16, clip=clip)
+    return DeepSpeedEngine(
+        student,
+        optimizer,
+        bf16=bf16,
+        clip=clip,
+        batch_size=train.batch_size,
+        overrides=config.deepspeed,
     )

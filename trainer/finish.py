@@ -2,98 +2,106 @@
 
 import dataclasses
 import hashlib
+import logging
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from ..serving.card import Cluster, ModelCard
-from ..serving.tables import write_table
-from . import assignments, results
-from .config import Config
-from .data.dataset import Dataset
-from .data.manifest import SKIPPED
-from .data.views import Views
-from .export import MIN_AGREEMENT, export_model
-from .job import Job
-from .model.network import Network, Student
-from .passes import embed, nearest_prototypes
-from .progress import Progress
-from .report.page import write_report
-from .rounds import following_members
+from newkind.core.card import Cluster, ModelCard
+from newkind.core.tables import write_table
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.manifest import SKIPPED
+from newkind.review.report.page import write_report
+from newkind.runs import assignments, results
+from newkind.runs.rounds import following_members
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer.config.schema import Config, ResolvedConfig
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.data.views import Views
+from newkind.trainer.export.onnx_model import MIN_AGREEMENT, export_model
+from newkind.trainer.model.network import Network, Student
+from newkind.trainer.passes import embed, nearest_prototypes
+from newkind.trainer.runtime.distributed import World
+
+log = logging.getLogger(__name__)
 
 
-def write_results(job: Job, student: Student, class_count: results.ClassCount | None) -> None:
+def write_results(
+    config: ResolvedConfig,
+    data: TrainingSet,
+    feed: Feed,
+    student: Student,
+    class_count: results.ClassCount | None,
+    world: World,
+) -> None:
     """Each rank embeds its own images.
 
     The pile goes from its bytes through the full-precision model, as it would when served.
     Labelled images get no assignment, so their cached centre views will do.
     """
-    given, pile = job.roster.given, job.pile()
-    labelled = job.rows[given[job.rows] >= 0]
-    exact = dataclasses.replace(job.encoder, bf16=False)
+    run, tail = Path(config.output).expanduser(), student.tail
+    given, pile = data.given, data.pile(feed.rows)
+    labelled = feed.rows[given[feed.rows] >= 0]
+    exact = dataclasses.replace(feed.encoder, bf16=False)
     embeddings = [
-        embed(
-            job,
-            job.open_feed().centre_views(labelled),
-            len(labelled),
-            "Embedding the labelled images",
-        ),
-        embed(job, exact.centre_views(pile), len(pile), "Sorting the pile"),
+        embed(tail, feed.centre_views(labelled), len(labelled), world, "Embedding labelled images"),
+        embed(tail, exact.centre_views(pile), len(pile), world, "Sorting the pile"),
     ]
     rows = np.concatenate([labelled, pile])
     images = np.empty(len(rows), results.IMAGE_FIELDS)
-    images["row"], images["digest"], images["label"] = rows, job.dataset.digests[rows], given[rows]
-    images["held_out"] = (given[rows] >= 0) & (job.roster.labels[rows] < 0)
-    paths = [job.dataset.path(row) for row in rows.tolist()]
-    block = results.Block(images, paths, torch.cat(embeddings).numpy())
-    job.ranks.each(lambda: results.write_part(job.run, job.ranks.rank, block))
+    images["row"], images["digest"], images["label"] = rows, data.dataset.digests[rows], given[rows]
+    images["held_out"] = (given[rows] >= 0) & (data.labels[rows] < 0)
+    paths = [data.dataset.path(row) for row in rows.tolist()]
+    own = torch.cat(embeddings).numpy()
+    block = results.Block(images, paths, own, rows, own)
+    world.on_each(lambda: results.write_part(run, world.rank, block))
 
     prototypes = student.classifier.prototypes.detach().cpu().numpy()
-    previous = job.config.train.previous_run
     summary = results.Summary(
         run_id=hashlib.sha256(prototypes.tobytes()).hexdigest()[:12],
-        shards=_as_seen_from(job.run, job.dataset.location),
-        backbone=job.config.model.backbone,
-        preprocessing=job.preprocessing,
-        clusters=_final_clusters(job, student),
+        shards=_as_seen_from(run, data.dataset.location),
+        backbone=config.model.backbone,
+        preprocessing=feed.encoder.views.preprocessing,
+        clusters=_final_clusters(config.model.classes, data, feed, student, world),
         class_count=class_count,
-        previous_run=previous and str(Path(previous).expanduser().resolve()),
-        parts=job.ranks.size,
+        previous_run=str(data.previous.resolve()) if data.previous else None,
+        parts=world.size,
     )
-    job.ranks.first(lambda: results.write_summary(job.run, summary, prototypes))
+    world.on_main(lambda: results.write_summary(run, summary, prototypes))
 
 
-def _final_clusters(job: Job, student: Student) -> tuple[Cluster, ...]:
-    roster = job.roster
-    members = job.rows[roster.hints[job.rows] != roster.labels[job.rows]]  # of unnamed clusters
-    own = np.stack([roster.hints[members], nearest_prototypes(job, student, members)])
-    earlier, now = np.concatenate(job.ranks.collect(own), axis=1)
-    return following_members(roster.clusters(int(job.config.model.classes)), earlier, now)
+def _final_clusters(
+    classes: int, data: TrainingSet, feed: Feed, student: Student, world: World
+) -> tuple[Cluster, ...]:
+    members = feed.rows[data.hints[feed.rows] != data.labels[feed.rows]]  # of unnamed clusters
+    own = np.stack(
+        [data.hints[members], nearest_prototypes(student, feed.centre_views(members), world)]
+    )
+    earlier, now = np.concatenate(world.all_gather_object(own), axis=1)
+    return following_members(data.clusters(classes), earlier, now)
 
 
-def publish(
-    run: Path, config: Config, network: Network, dataset: Dataset, progress: Progress
-) -> None:
+def publish(run: Path, config: Config, network: Network, dataset: Dataset) -> None:
     """Write what people and servers read. The report comes last, and marks the run finished."""
     found = results.Results(run)
-    progress.say("Exporting the model...")
+    log.info("Exporting the model...")
     # Packing shuffles, so the first images are a fair sample, and they lie in one shard.
     rows = np.flatnonzero(dataset.labels < 0)[: config.export.check_images]
     samples = Views(dataset, found.summary.preprocessing, flip=False).numbered(rows)
     card = export_model(network.cpu().eval(), found, samples, precisions=config.export.precisions)
-    _say_precisions(card, progress)
+    _say_precisions(card)
     assignments.write_assignments(found, card)
     write_table(run / SKIPPED, ("path", "reason"), dataset.skipped)
     write_report(found, card, dataset)
 
 
-def _say_precisions(card: ModelCard, progress: Progress) -> None:
+def _say_precisions(card: ModelCard) -> None:
     for precision, agreement in card.agreement.items():
         verdict = (
             "" if precision in card.graphs else f"; under {MIN_AGREEMENT:.0%}, so it is left out"
         )
-        progress.say(
+        log.info(
             f"{precision} agrees with fp32 on {agreement.share:.1%} "
             f"of {agreement.images} images{verdict}"
         )

@@ -10,12 +10,16 @@ import numpy as np
 import torch
 from rich.filesize import decimal
 
-from ..serving.images import decode
-from .config import Config
-from .data.dataset import Dataset
-from .job import Job, Materials
-from .progress import Progress, duration
-from .ranks import Ranks
+from newkind.core.cache_folder import cache_root
+from newkind.core.images import decode
+from newkind.core.progress import duration
+from newkind.datasets.dataset import Dataset
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer.config.schema import Config
+from newkind.trainer.data.encoder import Encoder
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.model.backbone import Tail
+from newkind.trainer.runtime.distributed import World
 
 SMALL_PIXELS, SMALL_SIZE, FULL_SIZE = 128, 112, 224  # both sizes suit patches of 14 and of 16
 MANY_FOR_A_CPU = 10_000  # images; above it a CPU gets the small size and the fewest views
@@ -54,47 +58,49 @@ def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
     }
 
 
-def describe(config: Config, ranks: int) -> str:
-    """The plan, with a time worked out from a short trial on this machine."""
-    device = torch.device("cuda" if has_gpu() else "cpu")
-    job = Job(config, Materials.open(config, ranks), Ranks(device=device), Progress(quiet=True))
-    train, missing = job.config.train, job.cache.missing(job.views)
-    feed = "streamed"
-    if job.views:
-        disk = decimal(sum(job.cache.bytes(chunk) for chunk, _ in missing))
-        feed = f"{job.views} cached views; {disk} to write in {job.cache.folder.parent.parent}"
+def describe(config: Config, data: TrainingSet, feed: Feed, tail: Tail, world: World) -> str:
+    """The plan, with a time worked out from a short trial on this rank."""
+    train, encoder, views, images = config.train, feed.encoder, feed.views, len(data.rows)
+    uncached, size = (world.size * amount for amount in feed.unprepared())
+    cached = f"{views} cached views; {decimal(size)} to write in {cache_root(config.data.cache)}"
 
-    steps, images = train.epochs * job.steps_per_epoch, len(job.rows)
-    passes = len(job.pile()) + sum(chunk.stop - chunk.start for chunk, _ in missing)
-    if not job.views:
-        passes += 2 * steps * train.batch_size + 2 * images - len(job.pile())
-    a_pass, a_step = _trial(job)
+    steps_per_epoch, pile = images // train.batch_size, len(data.pile(data.rows))
+    steps = train.epochs * steps_per_epoch
+    passes = pile + uncached
+    if not views:
+        passes += 2 * steps * train.batch_size + 2 * images - pile
+    a_pass, a_step = _timed(encoder, tail, train.batch_size // world.size)
     checked = min(images, config.export.check_images) * bool(config.export.precisions)
-    seconds = (passes * a_pass + steps * a_step) / ranks + EXPORT_PASSES * checked * a_pass
+    seconds = (passes / world.size + EXPORT_PASSES * checked) * a_pass + steps * a_step
     machine = (
-        f"{ranks} x {torch.cuda.get_device_name()}"
-        if device.type == "cuda"
-        else f"the CPU, {torch.get_num_threads()} thread(s)"
+        f"{world.size} x {torch.cuda.get_device_name()}"
+        if world.device.type == "cuda"
+        else f"the CPU, {world.size * torch.get_num_threads()} thread(s)"
     )
+    labelled = len(data.dataset) - pile
     rows = {
-        "machine": f"{machine}, {train.precision}",
+        "data": f"{labelled:,} labelled images of {len(data.dataset.classes):,} classes, and "
+        f"{pile:,} unlabelled",
+        "machine": f"{machine}, {'bf16' if encoder.bf16 else 'fp32'}",
         "backbone": f"{config.model.backbone} at {config.model.image_size} px",
         "classes": "to be estimated" if config.model.classes == "auto" else config.model.classes,
-        "training": f"{train.epochs} epochs of {job.steps_per_epoch} batches of {train.batch_size}",
-        "images": feed,
+        "training": f"recipe {config.objective.recipe}, {train.epochs} epochs of "
+        f"{steps_per_epoch} batches of {train.batch_size}",
+        "images": cached if views else "streamed",
         "expected": f"about {duration(round(seconds + EXPORT_SECONDS, -1))} (an estimate)",
     }
     return "\n".join(["Plan", *(f"  {name:<10}{value}" for name, value in rows.items())])
 
 
-def _trial(job: Job) -> tuple[float, float]:
+def _timed(encoder: Encoder, tail: Tail, batch_size: int) -> tuple[float, float]:
     """Seconds for one image through the frozen blocks, and for one cached step."""
-    device = job.ranks.device
-    rows = job.rows[: 8 if device.type == "cpu" else 128]
-    images = torch.from_numpy(job.encoder.views.numbered(rows)).to(device)
-    tokens = job.encoder.encode(images[:1]).repeat(2 * job.config.train.batch_size, 1, 1)
-    a_pass = _seconds(lambda: job.encoder.encode(images), device) / len(rows)
-    a_tail = _seconds(lambda: job.tail(tokens).sum().backward(), device)
+    device, size = encoder.device, encoder.views.preprocessing.size
+    count = 8 if device.type == "cpu" else 128
+    images = torch.zeros(count, size, size, 3, dtype=torch.uint8, device=device)
+    tokens = encoder.encode(images[:1]).float().repeat(2 * batch_size, 1, 1)
+    a_pass = _seconds(lambda: encoder.encode(images), device) / count
+    a_tail = _seconds(lambda: tail(tokens).sum().backward(), device)
+    tail.zero_grad()
     return a_pass, STEP_OVER_TAIL * a_tail
 
 

@@ -4,42 +4,43 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from .clustering.first_neighbours import Level, levels, merged_down
-from .job import Job
-from .learner import Learner
-from .objective.terms import needs
-from .passes import embed, gathered
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer.clustering.first_neighbours import Level, levels, merged_down
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.objective.terms import needs
+from newkind.trainer.passes import embed, gathered
+from newkind.trainer.trainer import Trainer
 
 POSITIVE_LEVEL = 2  # images that share a cluster after two rounds are positives
 
 
 @torch.no_grad()
-def regroup(job: Job, learner: Learner) -> None:
+def regroup(trainer: Trainer, data: TrainingSet, feed: Feed) -> None:
     """All ranks call this together. It does nothing unless a term needs the groups.
 
     The method clusters all images at once, so unlike the other recipes it gathers all features.
     """
-    if not needs(learner.settings, "groups"):
+    if not needs(trainer.objective, "groups"):
         return
-    roster, device = job.roster, job.ranks.device
-    own = embed(job, job.open_feed().centre_views(job.rows), len(job.rows))
-    features = gathered(job, job.rows, own).to(device)
-    classifier = learner.student.classifier
+    world, device = trainer.world, trainer.world.device
+    own = embed(trainer.student.tail, feed.centre_views(feed.rows), len(feed.rows), world)
+    features = gathered(feed.rows, own, world).to(device)
+    classifier = trainer.student.classifier
 
     def cluster() -> tuple[Tensor, Tensor]:
-        hierarchy = list(levels(features, torch.from_numpy(roster.labels[roster.rows]).to(device)))
+        hierarchy = list(levels(features, torch.from_numpy(data.labels[data.rows]).to(device)))
         final = merged_down(hierarchy, len(classifier.weight))
         return hierarchy[: POSITIVE_LEVEL + 1][-1].members.cpu(), _placed(
             final, classifier.prototypes
         )
 
-    members, prototypes = job.ranks.first(cluster)
-    groups = torch.full((len(roster.labels),), -1)
-    groups[roster.rows] = members
-    learner.memory.groups = groups.to(device)
-    classifier.weight.copy_(learner.settings.prototype_norm * prototypes)
-    if learner.step == 0 and learner.student.debiased:
-        learner.student.debiased.classifier.weight.copy_(classifier.weight)
+    members, prototypes = world.on_main(cluster)
+    groups = torch.full((len(data.labels),), -1)
+    groups[data.rows] = members
+    trainer.memory.groups = groups.to(device)
+    classifier.weight.copy_(trainer.objective.prototype_norm * prototypes)
+    if trainer.step == 0 and trainer.student.debiased:
+        trainer.student.debiased.classifier.weight.copy_(classifier.weight)
 
 
 def _placed(level: Level, prototypes: Tensor) -> Tensor:

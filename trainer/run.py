@@ -13,9 +13,10 @@ def main() -> None:
     # As a script, this folder leads the import path, and its modules would hide installed ones.
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
-    from newkind.trainer.config import load_config
-    from newkind.trainer.failure import explain, explained
-    from newkind.trainer.stopping import stop_with_the_launcher
+    from newkind.core.failure import explain, explained
+    from newkind.core.progress import log_to_stdout
+    from newkind.trainer.config.loading import load_config
+    from newkind.trainer.runtime.signals import stop_with_the_launcher
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", type=Path, required=True, metavar="FILE")
@@ -23,11 +24,12 @@ def main() -> None:
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # the launcher adds it
     arguments = parser.parse_args()
 
+    log_to_stdout()
     stop_with_the_launcher()
     with explained():
         try:
             config = load_config(arguments.config, arguments.set)
-            from newkind.trainer.training import train
+            from newkind.trainer.pipeline import train
 
             train(config)
         except Exception as error:

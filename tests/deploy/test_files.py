@@ -14,8 +14,8 @@ from packaging.utils import canonicalize_name
 
 from newkind.serving.openapi import describe
 from newkind.serving.settings import Settings
-from newkind.trainer.config import load_config
-from tests.runs import BIN, ROOT
+from newkind.trainer.config.loading import load_config
+from tests.tiny import BIN, ROOT
 
 DEPLOY = ROOT / "deploy"
 

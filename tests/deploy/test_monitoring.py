@@ -12,13 +12,13 @@ import httpx
 import pytest
 import yaml
 
-from tests import runs
+from tests import tiny
 from tests.serving.servers import NEWKIND, by_command
 
-PROMETHEUS = runs.ROOT / "deploy" / "prometheus"
+PROMETHEUS = tiny.ROOT / "deploy" / "prometheus"
 DASHBOARDS = {
     file.stem: json.loads(file.read_bytes())
-    for file in sorted((runs.ROOT / "deploy" / "grafana" / "dashboards").glob("*.json"))
+    for file in sorted((tiny.ROOT / "deploy" / "grafana" / "dashboards").glob("*.json"))
 }
 RULES = [
     rule
@@ -64,10 +64,10 @@ def write_config(folder, ports):
 def prometheus(prometheus_installed, finished_run, pictures, shards, backbone, tmp_path_factory):
     """Its client, once it has scraped both at work a few times."""
     folder = tmp_path_factory.mktemp("monitoring")
-    port, trainer_port = runs.free_port(), runs.free_port()
+    port, trainer_port = tiny.free_port(), tiny.free_port()
     more = {"train__epochs": 100_000, "train__metrics_port": trainer_port}
-    job = runs.write_config(
-        folder / "job.json", runs.settings(shards, backbone, folder / "run", **more)
+    job = tiny.write_config(
+        folder / "job.json", tiny.settings(shards, backbone, folder / "run", **more)
     )
     images = [file.read_bytes() for file in sorted((pictures / "unlabelled").iterdir())[:4]]
     with ExitStack() as stack:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests import runs
+from tests import tiny
 from tests.serving.servers import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed runs on Linux only")
@@ -33,14 +33,14 @@ def test_sigterm_to_one_node_saves_stops_both_and_requeues(shards, backbone, tmp
         (tmp_path / "bin" / name).write_text(script)
         (tmp_path / "bin" / name).chmod(0o755)
     more = {"train__epochs": 100_000, "train__checkpoint_seconds": 3600}
-    settings = runs.settings(shards, backbone, tmp_path / "run", **more)
-    config = runs.write_config(tmp_path / "a config.json", settings)
-    monkeypatch.chdir(runs.ROOT)
-    job = runs.start(
+    settings = tiny.settings(shards, backbone, tmp_path / "run", **more)
+    config = tiny.write_config(tmp_path / "a config.json", settings)
+    monkeypatch.chdir(tiny.ROOT)
+    job = tiny.start(
         ["bash", "deploy/train.sbatch", f"--config={config}"],
-        PATH=os.pathsep.join([str(tmp_path / "bin"), str(runs.BIN), os.environ["PATH"]]),
+        PATH=os.pathsep.join([str(tmp_path / "bin"), str(tiny.BIN), os.environ["PATH"]]),
         NOTES=str(tmp_path),
-        MASTER_PORT=str(runs.free_port()),
+        MASTER_PORT=str(tiny.free_port()),
         SLURM_JOB_ID="7",
         SLURM_JOB_NODELIST="node-[1-2]",
         SLURM_JOB_NUM_NODES="2",
@@ -60,7 +60,7 @@ def test_sigterm_to_one_node_saves_stops_both_and_requeues(shards, backbone, tmp
     finally:
         if job.poll() is None:
             os.kill(int((tmp_path / "pid-0").read_text()), signal.SIGTERM)
-    runs.finish(job, status=143)
+    tiny.finish(job, status=143)
     assert (tmp_path / "status-0").read_text() == "143\n"
     after = {file.name for file in folder.iterdir() if not file.name.startswith(".")}
     assert after - before, "no checkpoint was written"

@@ -9,17 +9,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from newkind.serving.card import Cluster, ModelCard, unnamed_label
-from newkind.serving.images import Preprocessing
-from newkind.trainer.export import export_model
-from newkind.trainer.results import (
-    IMAGE_FIELDS,
-    Block,
-    Results,
-    Summary,
-    write_part,
-    write_summary,
-)
+from newkind.core.card import Cluster, ModelCard, unnamed_label
+from newkind.core.images import Preprocessing
+from newkind.runs.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
+from newkind.trainer.export.onnx_model import export_model
 
 SIZE = 16
 COLOURS = {
@@ -78,7 +71,7 @@ def write_results(
     images = np.zeros(len(embeddings), IMAGE_FIELDS)
     images["row"] = images["digest"] = np.arange(len(images))
     images["label"], images["held_out"] = labels, held_out
-    write_part(run, 0, Block(images, [f"{row}.png" for row in images["row"]], embeddings))
+    write_part(run, 0, Block.ungrouped(images, [f"{row}.png" for row in images["row"]], embeddings))
     clusters = [
         Cluster(id=id, label=LABELS[id], status="old")
         if id < OLD_CLASSES

@@ -17,12 +17,12 @@ import psutil
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
+from newkind.core.card import ModelCard
 from newkind.serving.api import create_app
-from newkind.serving.card import ModelCard
 from newkind.serving.settings import Settings
 from newkind.serving.worker import Worker
 
-NEWKIND = (sys.executable, "-c", "from newkind.trainer.cli import main; main()")
+NEWKIND = (sys.executable, "-m", "newkind")
 
 
 def eventually(condition: Callable[[], object], seconds: float = 120):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from newkind.serving.card import ModelCard
+from newkind.core.card import ModelCard
 from tests.serving.models import LABELS, picture
 from tests.serving.servers import eventually, on_thread, rename, status_of
 

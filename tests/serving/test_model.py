@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from newkind.core.card import Agreement, ModelCard
+from newkind.core.errors import UserError
+from newkind.core.model_folder import read_graph, write_model
 from newkind.serving import model as loading
-from newkind.serving.card import Agreement, ModelCard
-from newkind.serving.errors import UserError
-from newkind.serving.folder import read_graph, write_model
 from newkind.serving.model import load_model
 from newkind.serving.runtime import gpu_count
 from newkind.serving.settings import Settings

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from newkind.serving.errors import UserError
-from newkind.trainer.cli import app
-from newkind.trainer.predict import predict
+from newkind.cli.main import app
+from newkind.core.errors import UserError
+from newkind.serving.predict import predict
 from tests.serving.models import LABELS, picture
 from tests.serving.servers import rename
 

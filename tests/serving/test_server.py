@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 import pytest
 
-from newkind.serving.card import ModelCard
-from newkind.serving.folder import read_graph, write_model
+from newkind.core.card import ModelCard
+from newkind.core.model_folder import read_graph, write_model
 from newkind.serving.model import load_model
 from tests.serving.models import picture
 from tests.serving.servers import NEWKIND, by_command, eventually, rename, status_of

@@ -1,1 +1,1 @@
-"""Clustering of frozen features, the number of classes, and accuracy."""
+"""Clustering of features: k-means, the number and sizes of classes, and candidates."""

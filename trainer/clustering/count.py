@@ -11,10 +11,16 @@ from scipy.special import expit, logit
 from scipy.stats import betabinom
 from torch import Tensor
 
-from ...kernels import top_k
-from ...serving.errors import UserError
-from ..results import ClassCount
-from .hierarchy import NEIGHBOURS, Tree, grow_tree, nearest_rows, unit_length
+from newkind.core.errors import UserError
+from newkind.kernels import top_k
+from newkind.runs.results import ClassCount
+from newkind.trainer.clustering.hierarchy import (
+    NEIGHBOURS,
+    Tree,
+    grow_tree,
+    nearest_rows,
+    unit_length,
+)
 
 COMPONENTS = 96
 TREES = 16

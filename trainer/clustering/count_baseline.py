@@ -5,9 +5,9 @@ from functools import cache
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from ..results import ClassCount
-from .accuracy import matched
-from .kmeans import kmeans
+from newkind.runs.accuracy import matched
+from newkind.runs.results import ClassCount
+from newkind.trainer.clustering.kmeans import kmeans
 
 MAX_CLASSES = 1000  # the authors' upper bound
 

@@ -16,8 +16,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ...kernels import top_k
-from .kmeans import cluster_sums
+from newkind.kernels import top_k
+from newkind.trainer.clustering.kmeans import cluster_sums
 
 QUERY_ROWS = 4096
 

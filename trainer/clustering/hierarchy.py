@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
-from ...kernels import top_k
+from newkind.kernels import top_k
 
 NEIGHBOURS = 12
 STEADINESS = 4  # the shape of the Gamma noise on the edges' weights

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .kmeans import semi_supervised_kmeans
+from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
 
 SPARE = 2  # centres for each new class; with only one, old classes take in those that got none
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .hierarchy import nearest_rows
+from newkind.trainer.clustering.hierarchy import nearest_rows
 
 NEIGHBOURS = 3
 SHRINK = 0.5  # of the mean variance, added in every direction so that none is blown up

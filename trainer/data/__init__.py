@@ -1,1 +1,1 @@
-"""From files to shards, and from shards to batches."""
+"""From shards to batches: the sampler, streaming, the view cache and augmentations."""

@@ -8,6 +8,7 @@ class counts find it, and a stale file cannot be found. Files appear whole or no
 import hashlib
 import json
 import math
+import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,15 +16,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from rich.filesize import decimal
 from torch import Tensor
 
-from ...serving.atomic import replacing, write_text
-from ...serving.errors import UserError
-from .cache_folder import DESCRIPTION
-from .encoder import Encoder
+from newkind.core.atomic import replacing, write_text
+from newkind.core.cache_folder import DESCRIPTION, free_bytes
+from newkind.core.errors import UserError
+from newkind.trainer.data.encoder import Encoder
+from newkind.trainer.runtime.distributed import World
 
 FORMAT_VERSION = 1  # raise it when the same key would give other tokens
 CHUNK_IMAGES = 128
+DISK_SHARE = 0.8  # of the free disk, which the cache may take
 DTYPE = torch.float16
 
 
@@ -74,6 +78,19 @@ class ViewCache:
             for view in range(views)
             if not (file := chunk.file(view)).is_file() or file.stat().st_size != self.bytes(chunk)
         ]
+
+    def lack_of_room(self, views: int, world: World) -> str | None:
+        """Ranks on one node share its disk, so their needs are added up."""
+        needed = sum(self.bytes(chunk) for chunk, _ in self.missing(views))
+        nodes = world.all_gather_object((socket.gethostname(), needed, free_bytes(self.folder)))
+        for node, _, free in nodes:
+            total = sum(amount for other, amount, _ in nodes if other == node)
+            if total > DISK_SHARE * free:
+                return (
+                    f"Caching {views} views needs {decimal(total)} in {self.folder.parent} on "
+                    f"{node}, more than {DISK_SHARE:.0%} of the {decimal(free)} that are free"
+                )
+        return None
 
     def build(self, missing: list[tuple[Chunk, int]]) -> Iterator[int]:
         """Write what is missing, and yield the number of images in each file."""

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.backbone import Prefix
-from .prefetch import prefetched
-from .views import Views
+from newkind.trainer.data.prefetch import prefetched
+from newkind.trainer.data.views import Views
+from newkind.trainer.model.backbone import Prefix
 
 CPU_TOKENS = 2048  # a pass of about this many tokens stays in a CPU's cache
 BLOCK_IMAGES = 128

@@ -1,38 +1,68 @@
 """The two ways for images to reach the tail: streamed through the frozen blocks, or cached."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .cache import DTYPE, CacheReader
-from .encoder import Encoder, blocks
-from .prefetch import prefetched
-from .sampler import Sampler
-from .views import Views
+from newkind.core.errors import UserError
+from newkind.core.progress import progress
+from newkind.trainer.data.cache import DTYPE, CacheReader, ViewCache
+from newkind.trainer.data.encoder import Encoder, blocks
+from newkind.trainer.data.prefetch import prefetched
+from newkind.trainer.data.sampler import Sampler
+from newkind.trainer.data.views import Views
+from newkind.trainer.runtime.distributed import World
 
 GPU_SHARE = 0.6  # of a GPU's free memory, which the cache may fill
 
 
-class Feed(Protocol):
-    def pairs(self, steps: range) -> Iterator[Tensor]:
-        """For each step, two views of the sampler's draw: [2, b, T, D], valid until the next."""
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a step."""
 
+    tokens: Tensor  # [2, b, T, D], valid until the next batch
+    ids: Tensor  # [b]
+    labels: Tensor  # [b], -1 where unknown
+    weights: Tensor  # [b], the inverse of each image's chance to be drawn
+
+
+class Feed(ABC):
+    """One rank's images as tokens."""
+
+    views = 0  # cached for each image
+
+    def __init__(self, encoder: Encoder, sampler: Sampler, seed: int) -> None:
+        self.encoder, self.sampler, self.seed, self.rows = encoder, sampler, seed, sampler.rows
+
+    def unprepared(self) -> tuple[int, int]:
+        """The views that `prepare` has yet to compute, and their bytes."""
+        return 0, 0
+
+    def prepare(self, world: World) -> None:  # noqa: B027
+        """Do the long work that comes before the first batch, all ranks together."""
+
+    def batches(self, steps: range) -> Iterator[Batch]:
+        for step, tokens in zip(steps, self.pairs(steps), strict=True):
+            draw = self.sampler.draw(step)
+            arrays = (draw.rows, draw.labels, draw.weights)
+            yield Batch(tokens, *(to_device(array, self.encoder.device) for array in arrays))
+
+    @abstractmethod
+    def pairs(self, steps: range) -> Iterator[Tensor]:
+        """For each step, two views of the sampler's draw: [2, b, T, D]."""
+
+    @abstractmethod
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
         """The rows' centre crops, in blocks of [n, T, D]."""
 
 
-@dataclass(frozen=True)
-class StreamingFeed:
+class StreamingFeed(Feed):
     """Fresh augmentations at every step: the exact method."""
-
-    encoder: Encoder
-    sampler: Sampler
-    seed: int
 
     def pairs(self, steps: range) -> Iterator[Tensor]:
         encoder = self.encoder
@@ -44,20 +74,32 @@ class StreamingFeed:
         return self.encoder.centre_views(rows)
 
 
-class CachedFeed:
+class CachedFeed(Feed):
     """Two of each image's cached views at every step."""
 
     def __init__(
-        self,
-        reader: CacheReader,
-        sampler: Sampler,
-        *,
-        seed: int,
-        device: torch.device,
-        workers: int,
+        self, encoder: Encoder, sampler: Sampler, seed: int, cache: ViewCache, views: int
     ) -> None:
-        self._reader, self._device, self._workers = reader, device, workers
-        self._choose = partial(_choose, sampler, reader.views, seed)
+        super().__init__(encoder, sampler, seed)
+        self.cache, self.views, self._reader = cache, views, cache.reader(views)
+        self._device, self._workers = encoder.device, encoder.workers
+        self._choose = partial(_choose, sampler, views, seed)
+
+    def unprepared(self) -> tuple[int, int]:
+        chunks = [chunk for chunk, _ in self.cache.missing(self.views)]
+        return sum(c.stop - c.start for c in chunks), sum(map(self.cache.bytes, chunks))
+
+    def prepare(self, world: World) -> None:
+        if problem := self.cache.lack_of_room(self.views, world):
+            raise UserError(
+                f"{problem}. Free some space (`newkind cache --clear`), point data.cache at a "
+                "larger disk, or set data.cached_views to 0 to stream."
+            )
+        missing = self.cache.missing(self.views)
+        if world.any(bool(missing))[0]:
+            with progress("Caching views", self.unprepared()[0]) as task:
+                for images in world.in_lockstep(self.cache.build(missing)):
+                    task.advance(images)
 
     def pairs(self, steps: range) -> Iterator[Tensor]:
         if self._device.type == "cpu":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ...serving.errors import UserError
+from newkind.core.errors import UserError
 
 T = TypeVar("T")
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...serving.errors import UserError
+from newkind.core.errors import UserError
+from newkind.runs.training_set import TrainingSet
 
 WINDOW_SHARDS = 8  # a pool's images are mixed within this many shards, so few are open at a time
 
@@ -46,6 +47,7 @@ def require_usable_batch(batch_size: int, images: int, ranks: int) -> None:
 @dataclass(frozen=True)
 class Draw:
     rows: np.ndarray  # [b]
+    labels: np.ndarray  # [b], -1 where unknown
     weights: np.ndarray  # [b] the inverse of each image's chance to be in a batch
 
 
@@ -55,14 +57,15 @@ class Sampler:
     def __init__(
         self,
         rows: np.ndarray,
-        is_labelled: np.ndarray,
+        labels: np.ndarray,
         shard_starts: Sequence[int],
         *,
         batch_size: int,
         seed: Sequence[int],
     ) -> None:
-        """`rows` and `batch_size` are this rank's; `is_labelled` goes with `rows`."""
-        labelled, unlabelled = rows[is_labelled], rows[~is_labelled]
+        """`rows` and `batch_size` are this rank's; `labels` goes with `rows`."""
+        self.rows, self._labels = rows, labels
+        labelled, unlabelled = rows[labels >= 0], rows[labels < 0]
         share = max(min(batch_size // 2, len(labelled)), batch_size - len(unlabelled))
         self._pools = [
             _Pool(pool, count, shard_starts, [*seed, index])
@@ -76,7 +79,20 @@ class Sampler:
         )
 
     def draw(self, step: int) -> Draw:
-        return Draw(np.concatenate([pool.draw(step) for pool in self._pools]), self._weights)
+        rows = np.concatenate([pool.draw(step) for pool in self._pools])
+        return Draw(rows, self._labels[np.searchsorted(self.rows, rows)], self._weights)
+
+
+def sampler_for(data: TrainingSet, batch_size: int, seed: int, rank: int, ranks: int) -> Sampler:
+    """One rank's sampler, for a batch size over all ranks."""
+    rows = owned_rows(data.rows, data.given[data.rows] >= 0, rank, ranks)
+    return Sampler(
+        rows,
+        data.labels[rows],
+        [shard.start for shard in data.images.shards],
+        batch_size=batch_size // ranks,
+        seed=(seed, ranks, rank),
+    )
 
 
 class _Pool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...serving.errors import UserError
-from ...serving.images import ImageError, Preprocessing
-from .joined import Images
+from newkind.core.errors import UserError
+from newkind.core.images import ImageError, Preprocessing
+from newkind.datasets.joined import Images
 
 
 @dataclass(frozen=True)

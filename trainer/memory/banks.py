@@ -4,18 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels import top_k
-from ..ranks import Ranks
+from newkind.kernels import top_k
+from newkind.trainer.runtime.distributed import World
 
 
 class Banks:
     """One rank's shard. Only candidates and sums of rows travel, however large it is."""
 
     def __init__(
-        self, ids: Tensor, width: int, classes: int, *, momentum: float, ranks: Ranks
+        self, ids: Tensor, width: int, classes: int, *, momentum: float, world: World
     ) -> None:
         """ids: [n], ascending: the images that this rank owns."""
-        self.ids, self._momentum, self._ranks = ids, momentum, ranks
+        self.ids, self._momentum, self._world = ids, momentum, world
         # M is kept as direction and length, so that searching it is a plain dot product.
         self.directions = torch.zeros(len(ids), width, device=ids.device)
         self.lengths = torch.zeros(len(ids), device=ids.device)
@@ -50,9 +50,11 @@ class Banks:
         """
         scores, slots = top_k(queries, self._searched, k, ids=self.ids, exclude=exclude)
         ids = torch.where(slots >= 0, self.ids[slots], -1)
-        if self._ranks.size == 1:
+        if self._world.size == 1:
             return ids
-        scores, ids = (self._ranks.stack(part).transpose(0, 1).flatten(1) for part in (scores, ids))
+        scores, ids = (
+            self._world.all_gather(part).transpose(0, 1).flatten(1) for part in (scores, ids)
+        )
         ids, by_id = ids.sort(dim=1, stable=True)  # so that a tie goes to the lower id, as on one
         best = scores.gather(1, by_id).argsort(dim=1, descending=True, stable=True)[:, :k]
         return ids.gather(1, best)
@@ -61,7 +63,7 @@ class Banks:
         """The mean of P over each list of images: [Q, k] -> [Q, K]."""
         slots = torch.searchsorted(self.ids, ids).clamp_max(len(self.ids) - 1)
         owned = (self.ids[slots] == ids)[..., None]
-        total = self._ranks.sum((self.predictions[slots] * owned).sum(dim=1))
+        total = self._world.all_reduce((self.predictions[slots] * owned).sum(dim=1))
         return total / (ids >= 0).sum(dim=1, keepdim=True).clamp_min(1)
 
     def state(self) -> dict[str, Tensor]:

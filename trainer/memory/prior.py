@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..clustering.sizes import Sizes
-from ..objective.settings import Settings
+from newkind.trainer.clustering.sizes import Sizes
+from newkind.trainer.config.objective import Objective
 
 SMALL_CLUSTER = 6  # with this many images a cluster, the prior follows their sizes halfway
 
@@ -17,18 +17,18 @@ class Prior:
         self.power = torch.zeros((), device=device)
         self.reserve = torch.zeros(classes, device=device)  # images; 0 for a known class
 
-    def expect(self, sizes: Sizes, settings: Settings) -> None:
+    def expect(self, sizes: Sizes, objective: Objective) -> None:
         """Decide, once, how far to follow the clusters' sizes.
 
         Where classes are even, insisting on it keeps like ones from merging. So the prior stays
         even up to the unevenness that chance gives, and follows fully from twice that. Small
         clusters are followed less, since a few stray images would be enough to end one.
         """
-        chance, mean = settings.chance_unevenness, float(sizes.images.mean())
+        chance, mean = objective.chance_unevenness, float(sizes.images.mean())
         evidence = min(max(sizes.unevenness / chance - 1, 0), 1) if chance else 1
-        self.power.fill_(evidence * min(settings.prior_power, mean / (mean + SMALL_CLUSTER)))
+        self.power.fill_(evidence * min(objective.prior_power, mean / (mean + SMALL_CLUSTER)))
         images = sizes.images.to(self.shares.device)
-        self.reserve[sizes.known :] = settings.new_reserve * images[sizes.known :]
+        self.reserve[sizes.known :] = objective.new_reserve * images[sizes.known :]
         self.follow(images)
 
     def follow(self, sizes: Tensor) -> None:

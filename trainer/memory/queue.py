@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...kernels import top_k
+from newkind.kernels import top_k
 
 
 class Queue:

@@ -1,13 +1,13 @@
 """A ViT cut in two: a frozen prefix whose output can be cached, and a tail that trains."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ...serving.errors import UserError
-from .class_token import ClassTokenBlock, Standardise, can_fold
+from newkind.core.errors import UserError
+from newkind.trainer.model.class_token import ClassTokenBlock, Standardise, can_fold
 
 
 class Prefix(nn.Module):
@@ -64,7 +64,15 @@ class PlainBlock(nn.Module):
         return self.block(tokens, **dict(self.named_buffers(recurse=False)))
 
 
-def split(vit: Any, *, image_size: int, trained_blocks: int) -> tuple[Prefix, Tail]:
+class Backbone(NamedTuple):
+    prefix: Prefix
+    tail: Tail
+
+    def to(self, device: torch.device) -> "Backbone":
+        return Backbone(self.prefix.to(device), self.tail.to(device))
+
+
+def split(vit: Any, *, image_size: int, trained_blocks: int) -> Backbone:
     """Take a timm ViT apart. Both halves stay in eval mode: the method has no dropout."""
     if trained_blocks > len(vit.blocks):
         raise UserError(
@@ -85,7 +93,7 @@ def split(vit: Any, *, image_size: int, trained_blocks: int) -> tuple[Prefix, Ta
     # Models that pool their patches have their final norm in `fc_norm`.
     norm = nn.Sequential(vit.norm, getattr(vit, "fc_norm", nn.Identity()))
     vit.blocks, vit.norm, vit.fc_norm = vit.blocks[:-trained_blocks], nn.Identity(), nn.Identity()
-    return Prefix(vit, finish).eval(), Tail(blocks, norm, vit.embed_dim).eval()
+    return Backbone(Prefix(vit, finish).eval(), Tail(blocks, norm, vit.embed_dim).eval())
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .backbone import Prefix, Tail
+from newkind.trainer.model.backbone import Prefix, Tail
 
 
 class Outputs(NamedTuple):

@@ -13,7 +13,7 @@ from timm.layers import SwiGLUPacked, resample_abs_pos_embed
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from ...serving.errors import UserError
+from newkind.core.errors import UserError
 
 _IMAGENET_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _DINOV2_TO_TIMM = (

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .simgcd import MASKED
+from newkind.trainer.objective.simgcd import MASKED
 
 
 def neighbour_contrastive(

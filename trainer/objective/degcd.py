@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .simgcd import contrastive
+from newkind.trainer.objective.simgcd import contrastive
 
 
 def semantic_calibration(cosines: Tensor, neighbourhood: Tensor, *, temp: float) -> Tensor:

@@ -7,10 +7,10 @@ from typing import Literal
 
 from torch import Tensor
 
-from ..memory.recall import Recall
-from ..model.network import Outputs
-from . import amend, degcd, simgcd
-from .settings import Settings
+from newkind.trainer.config.objective import Objective
+from newkind.trainer.memory.memory import Lookup
+from newkind.trainer.model.network import Outputs
+from newkind.trainer.objective import amend, degcd, simgcd
 
 Need = Literal["queue", "banks", "debiased_head", "groups"]
 
@@ -22,8 +22,8 @@ class Step:
     outputs: Outputs
     labels: Tensor  # [B], -1 where unknown
     prototypes: Tensor  # [K, D] unit length
-    recall: Recall
-    settings: Settings
+    lookup: Lookup
+    objective: Objective
     seed: int
     number: int
     progress: float  # from 0 to 1 over the run
@@ -37,45 +37,45 @@ class Term:
 
 
 def _distillation(step: Step) -> Tensor:
-    settings = step.settings
-    share = settings.teacher_warmup_share
+    objective = step.objective
+    share = objective.teacher_warmup_share
     warmth = (1 + math.cos(math.pi * step.progress / share)) / 2 if step.progress < share else 0.0
-    start, end = settings.teacher_temperature_start, settings.teacher_temperature
+    start, end = objective.teacher_temperature_start, objective.teacher_temperature
     return simgcd.distillation(
         step.outputs.cosines,
-        student_temp=settings.student_temperature,
+        student_temp=objective.student_temperature,
         teacher_temp=end + warmth * (start - end),
     )
 
 
 def _entropy(step: Step) -> Tensor:
     return simgcd.negative_entropy(
-        step.recall.batch_mean, step.recall.running_mean, step.recall.prior
+        step.lookup.batch_mean, step.lookup.running_mean, step.lookup.prior
     )
 
 
 def _cross_entropy(step: Step) -> Tensor:
-    temp = step.settings.student_temperature
+    temp = step.objective.student_temperature
     return simgcd.cross_entropy(step.outputs.cosines, step.labels, temp=temp)
 
 
 def _contrastive(step: Step) -> Tensor:
-    return simgcd.contrastive(step.outputs.projections, temp=step.settings.contrastive_temperature)
+    return simgcd.contrastive(step.outputs.projections, temp=step.objective.contrastive_temperature)
 
 
 def _supervised_contrastive(step: Step) -> Tensor:
-    temp = step.settings.supervised_temperature
+    temp = step.objective.supervised_temperature
     return simgcd.supervised_contrastive(step.outputs.projections, step.labels, temp=temp)
 
 
 def _neighbour(step: Step) -> Tensor:
-    if step.recall.queue_neighbours is None:  # the queue is still filling
+    if step.lookup.queue_neighbours is None:  # the queue is still filling
         return _contrastive(step)
     return amend.neighbour_contrastive(
         step.outputs.projections,
-        *step.recall.queue_neighbours,
-        temp=step.settings.neighbour_temperature,
-        expanded_weight=step.settings.expanded_weight,
+        *step.lookup.queue_neighbours,
+        temp=step.objective.neighbour_temperature,
+        expanded_weight=step.objective.expanded_weight,
     )
 
 
@@ -84,9 +84,9 @@ def _margin(step: Step) -> Tensor:
 
 
 def _semantic_calibration(step: Step) -> Tensor:
-    assert step.recall.neighbourhood is not None
+    assert step.lookup.neighbourhood is not None
     return degcd.semantic_calibration(
-        step.outputs.cosines, step.recall.neighbourhood, temp=step.settings.student_temperature
+        step.outputs.cosines, step.lookup.neighbourhood, temp=step.objective.student_temperature
     )
 
 
@@ -94,8 +94,10 @@ def _debiased_contrastive(step: Step) -> Tensor:
     return degcd.debiased_contrastive(
         step.outputs.cosines,
         step.outputs.debiased_cosines,
-        alpha=degcd.mixing_factor(beta=step.settings.mixing_beta, seed=step.seed, step=step.number),
-        temp=step.settings.debiased_temperature,
+        alpha=degcd.mixing_factor(
+            beta=step.objective.mixing_beta, seed=step.seed, step=step.number
+        ),
+        temp=step.objective.debiased_temperature,
     )
 
 
@@ -103,16 +105,16 @@ def _alignment(step: Step) -> Tensor:
     return degcd.alignment(
         step.outputs.debiased_cosines,
         step.labels,
-        temp=step.settings.debiased_temperature,
-        threshold=step.settings.alignment_threshold,
+        temp=step.objective.debiased_temperature,
+        threshold=step.objective.alignment_threshold,
     )
 
 
 def _cluster_contrastive(step: Step) -> Tensor:
     """CiPR (Hao et al., 2024): images that the hierarchy put together count as one class."""
-    assert step.recall.groups is not None
-    temp = step.settings.cluster_temperature
-    return simgcd.supervised_contrastive(step.outputs.projections, step.recall.groups, temp=temp)
+    assert step.lookup.groups is not None
+    temp = step.objective.cluster_temperature
+    return simgcd.supervised_contrastive(step.outputs.projections, step.lookup.groups, temp=temp)
 
 
 TERMS = {
@@ -130,19 +132,19 @@ TERMS = {
 }
 
 
-def active(settings: Settings) -> dict[str, Term]:
-    return {name: term for name, term in TERMS.items() if settings.weights.get(name)}
+def active(objective: Objective) -> dict[str, Term]:
+    return {name: term for name, term in TERMS.items() if objective.weights.get(name)}
 
 
-def needs(settings: Settings, need: Need) -> bool:
-    return any(need in term.needs for term in active(settings).values())
+def needs(objective: Objective, need: Need) -> bool:
+    return any(need in term.needs for term in active(objective).values())
 
 
 def evaluate(step: Step) -> dict[str, Tensor]:
     """The weighted sum as `loss`, and each active term before weighting."""
     values, total = {}, step.prototypes.new_zeros(())
-    for name, term in active(step.settings).items():
+    for name, term in active(step.objective).items():
         values[name] = term.loss(step)
-        weight = step.settings.weights[name] * (step.progress if term.ramped else 1.0)
+        weight = step.objective.weights[name] * (step.progress if term.ramped else 1.0)
         total = total + weight * values[name]
     return {"loss": total, **values}

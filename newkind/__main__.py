@@ -1,0 +1,3 @@
+from newkind.cli.main import main
+
+main()

@@ -1,0 +1,116 @@
+"""Commands that make shards."""
+
+from typing import Annotated
+
+import typer
+
+from newkind.core.errors import UserError
+
+app = typer.Typer()
+
+KeepGoing = Annotated[
+    bool,
+    typer.Option(
+        "--keep-going",
+        help="Go on though over 5% of the images or a whole class cannot be read, or labels "
+        "differ only in case.",
+    ),
+]
+
+
+@app.command()
+def pack(
+    out: Annotated[str, typer.Option(metavar="SHARDS", help="Folder or s3://... for the shards.")],
+    root: Annotated[
+        str | None,
+        typer.Argument(metavar="[ROOT]", help="With --benchmark: its unpacked download."),
+    ] = None,
+    labelled: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="A folder with a subfolder a class, or a path,label CSV."
+        ),
+    ] = None,
+    unlabelled: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A folder of images to sort, at any depth.")
+    ] = None,
+    benchmark: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="cifar10, cifar100, imagenet100, cub, scars, aircraft or herbarium19.",
+        ),
+    ] = None,
+    max_side: Annotated[
+        int | None,
+        typer.Option(metavar="PIXELS", help="Store images with a longer side as smaller copies."),
+    ] = None,
+    keep_going: KeepGoing = False,
+) -> None:
+    """Pack images into WebDataset shards. Run it again to resume, or after the folders change."""
+    from newkind.core import storage
+    from newkind.core.progress import log_to_stdout, progress
+    from newkind.datasets import benchmark_sets, packing
+    from newkind.datasets.summary import summary
+
+    log_to_stdout()
+    with progress("Packing") as task:
+        if benchmark and root and not (labelled or unlabelled):
+            manifest = benchmark_sets.pack_benchmark(
+                benchmark, root, out, max_side=max_side, keep_going=keep_going, progress=task.update
+            )
+        elif labelled and unlabelled and not (benchmark or root):
+            manifest = packing.pack(
+                labelled,
+                unlabelled,
+                out,
+                max_side=max_side,
+                keep_going=keep_going,
+                progress=task.update,
+            )
+        else:
+            raise UserError(
+                "Give either --labelled PATH --unlabelled PATH, or --benchmark NAME ROOT."
+            )
+    print(summary(manifest, out))
+    if benchmark:
+        print(f"For `newkind evaluate`: --truth {storage.join(out, benchmark_sets.TRUTH)}")
+
+
+@app.command()
+def index(
+    shards: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TAR...",
+            help="Tar files, folders of them, or patterns such as 's3://b/{000..127}.tar'.",
+        ),
+    ],
+    out: Annotated[
+        str, typer.Option(metavar="SHARDS", help="Folder for the manifest; use it as data.shards.")
+    ],
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TAR", help="Shards whose labels are ignored. May be repeated."),
+    ] = None,
+    label_key: Annotated[
+        str, typer.Option(metavar="FIELD", help="The label's field in a sample's .json.")
+    ] = "label",
+    keep_going: KeepGoing = False,
+) -> None:
+    """Make another tool's WebDataset shards usable for training, without repacking them."""
+    from newkind.core.progress import log_to_stdout, progress
+    from newkind.datasets.indexing import index_shards
+    from newkind.datasets.summary import summary
+
+    log_to_stdout()
+    with progress("Indexing") as task:
+        manifest = index_shards(
+            shards,
+            out,
+            unlabelled=unlabelled or (),
+            label_key=label_key,
+            keep_going=keep_going,
+            progress=task.update,
+        )
+    print(summary(manifest, out))

@@ -1,0 +1,1 @@
+"""What every other subpackage needs: errors, files, tables, images and the model format."""

@@ -1,0 +1,56 @@
+"""Turning what the user can fix into one message and exit status 2."""
+
+import errno
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from newkind.core.errors import UserError
+
+USER_ERROR_STATUS = 2
+TRAIN_EXTRA = {
+    *("torch", "timm", "webdataset", "braceexpand", "sklearn"),
+    *("onnx", "onnxscript", "safetensors", "huggingface_hub"),
+}
+_FIXES = {
+    errno.ENOSPC: "Free some space and run the same command again.",
+    errno.EDQUOT: "Free some space and run the same command again.",
+    errno.EACCES: "Change its permissions, or use another place.",
+    errno.EROFS: "Use a place that can be written to.",
+    errno.ENOTDIR: "A file stands where that path needs a folder; use another path.",
+    errno.EEXIST: "A file stands where that path needs a folder; use another path.",
+    errno.EISDIR: "Give the path of a file.",
+}
+
+
+class LostContact(Exception):
+    """Another rank is gone. Nobody's mistake, so a scheduler should start the job again."""
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for an error that the user can fix; None for a fault of ours."""
+    if isinstance(error, UserError | LostContact):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").split(".")[0] in TRAIN_EXTRA:
+        return (
+            f"This command needs {error.name}, which comes with the `train` extra. "
+            "In the checkout, run: pip install '.[train]'"
+        )
+    if isinstance(error, OSError) and error.errno in _FIXES:
+        place = f": {error.filename2 or error.filename}" if error.filename else ""
+        return f"{error.strerror}{place}. {_FIXES[error.errno]}"
+    return None
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit a pipe's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr, flush=True)
+        sys.exit(1 if isinstance(error, LostContact) else USER_ERROR_STATUS)

@@ -1,0 +1,195 @@
+"""`newkind pack`: bring a folder of shards up to date with a list of images.
+
+Packing, resuming and updating are one procedure: keep each shard whose images are all still
+wanted and unchanged, and write the other images to new shards.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from newkind.core import storage
+from newkind.core.errors import UserError
+from newkind.core.parallel import ordered_map
+from newkind.datasets import audit, shard_folder, shard_writer
+from newkind.datasets.changes import Changed, require_unchanged
+from newkind.datasets.inputs import Inputs, Item, collect
+from newkind.datasets.manifest import Manifest, NoShards, ShardEntry
+from newkind.datasets.shard_index import UNLABELLED, IndexedShard, ShardIndex
+from newkind.datasets.shard_writer import SHARD_IMAGES, Broken, Sample
+
+__all__ = ["Changed", "Progress", "pack", "pack_inputs"]
+
+Progress = Callable[[int, int], None]  # images done, images in all
+
+MIN_MAX_SIDE = 32
+
+
+def pack(
+    labelled: str | Path,
+    unlabelled: str | Path,
+    out: str | Path,
+    *,
+    max_side: int | None = None,
+    keep_going: bool = False,
+    frozen: bool = False,
+    exclude: Sequence[str | Path] = (),
+    shard_images: int = SHARD_IMAGES,
+    progress: Progress | None = None,
+) -> Manifest:
+    """Pack images into shards at `out`, reusing those that are there and still right.
+
+    Args:
+        labelled: a folder with a subfolder for each class, or a `path,label` CSV file.
+        unlabelled: a folder of images, at any depth.
+        max_side: store larger images as copies with this many pixels on the longer side.
+        keep_going: go on though many images, or a whole class, cannot be read, and take labels
+            that differ only in case for different classes.
+        frozen: leave finished shards as they are, and raise `Changed` if the images differ.
+        exclude: folders inside the inputs that are not input. `out` is always one.
+    """
+    out = storage.resolve(out)
+    folders = [out, *map(storage.resolve, exclude)]
+    inputs = collect(str(labelled), str(unlabelled), exclude=folders, keep_going=keep_going)
+    if frozen:
+        with suppress(NoShards):
+            return require_unchanged(out, inputs.items, max_side)
+    return pack_inputs(
+        inputs,
+        out,
+        max_side=max_side,
+        keep_going=keep_going,
+        shard_images=shard_images,
+        progress=progress,
+    )
+
+
+def pack_inputs(
+    inputs: Inputs,
+    out: str,
+    *,
+    max_side: int | None = None,
+    keep_going: bool = False,
+    shard_images: int = SHARD_IMAGES,
+    progress: Progress | None = None,
+    benchmark: str | None = None,
+) -> Manifest:
+    if max_side is not None and max_side < MIN_MAX_SIDE:
+        raise UserError(f"--max-side is {max_side}. Give {MIN_MAX_SIDE} or more, or leave it out.")
+    with shard_folder.claimed(out, "pack") as previous:
+        known = previous.classes if previous else ()
+        labels = {item.label for item in inputs.items if item.label is not None}
+        classes = [*known, *sorted(labels - set(known))]
+        packer = _Packer(out, inputs.items, classes, max_side, progress)
+        packer.reuse(shard_folder.existing_entries(out, previous))
+        packer.write("labelled", shard_images)
+        packer.write("unlabelled", shard_images)
+
+        shards = sorted(packer.shards, key=lambda shard: shard.entry.file)
+        skipped = audit.write_skipped(out, packer.broken, inputs.left_out)
+        losses = audit.check_losses(out, shards, classes, packer.broken, keep_going)
+        manifest = audit.describe(
+            shards,
+            classes,
+            made_by="pack",
+            benchmark=benchmark,
+            skipped=skipped,
+            notes=[*losses, *inputs.notes],
+        )
+        shard_folder.commit(out, manifest)
+    return manifest
+
+
+def shuffled_place(path: str) -> bytes:
+    """Sorting by this shuffles, the same way on every machine and with every library version."""
+    return hashlib.sha256(path.encode()).digest()
+
+
+class _Packer:
+    def __init__(
+        self,
+        out: str,
+        items: Sequence[Item],
+        classes: Sequence[str],
+        max_side: int | None,
+        progress: Progress | None,
+    ) -> None:
+        self.shards: list[IndexedShard] = []
+        self.broken: list[Broken] = []
+        self._out, self._max_side, self._progress = out, max_side, progress
+        self._numbers: Mapping[str | None, int] = {
+            None: UNLABELLED,
+            **{label: number for number, label in enumerate(classes)},
+        }
+        self._waiting = {(item.path, self._numbers[item.label]): item for item in items}
+        self._done, self._total = 0, len(self._waiting)
+        self._next_id = 0
+        self._next_shard = {"labelled": 0, "unlabelled": 0}
+        self._threads = shard_writer.threads_for(items)
+
+    def reuse(self, entries: Sequence[ShardEntry]) -> None:
+        opened = ordered_map(
+            lambda entry: shard_folder.open_if_whole(self._out, entry),
+            entries,
+            storage.threads_for(self._out),
+        )
+        for entry, shard in zip(entries, opened, strict=True):
+            # Even a dropped shard's name and ids stay taken: the manifest in force may use them.
+            kind, number = entry.file.removesuffix(".tar").split("-")
+            self._next_shard[kind] = max(self._next_shard[kind], int(number) + 1)
+            self._next_id = max(self._next_id, (entry.first_id or 0) + entry.images)
+            if shard and entry.max_side == self._max_side:
+                self._keep_if_current(shard)
+
+    def write(self, kind: str, shard_images: int) -> None:
+        items = [i for i in self._waiting.values() if (i.label is None) == (kind == "unlabelled")]
+        items.sort(key=lambda item: (shuffled_place(item.path), item.label))
+        for samples in shard_writer.split(self._load(items), shard_images):
+            shard = shard_writer.write_shard(
+                self._out,
+                f"{kind}-{self._next_shard[kind]:06d}.tar",
+                samples,
+                first_id=self._next_id,
+                numbers=self._numbers,
+                max_side=self._max_side,
+            )
+            shard_folder.save_receipt(self._out, shard.entry)
+            self.shards.append(shard)
+            self._next_shard[kind] += 1
+            self._next_id += shard.entry.images
+
+    def _keep_if_current(self, shard: IndexedShard) -> None:
+        entry, index = shard
+        records = index.records()
+        if any((record.path, record.label) not in self._waiting for record in records):
+            return
+        pairs = [(record, self._waiting[record.path, record.label]) for record in records]
+        if any(shard_writer.edited(pairs, self._threads)):
+            return
+        current = [
+            record._replace(stamp=shard_writer.stamp_of(item), source=shard_writer.source_of(item))
+            for record, item in pairs
+        ]
+        if current != records:
+            index = ShardIndex.of(current)
+            entry = entry.model_copy(update={"index_sha256": index.save(self._out)})
+        self.shards.append(IndexedShard(entry, index))
+        for record in records:
+            del self._waiting[record.path, record.label]
+        self._advance(len(records))
+
+    def _load(self, items: Sequence[Item]) -> Iterator[Sample]:
+        for loaded in ordered_map(
+            lambda item: shard_writer.load(item, self._max_side), items, self._threads
+        ):
+            self._advance(1)
+            if isinstance(loaded, Broken):
+                self.broken.append(loaded)
+            else:
+                yield loaded
+
+    def _advance(self, images: int) -> None:
+        self._done += images
+        if self._progress:
+            self._progress(self._done, self._total)

@@ -1,0 +1,1 @@
+"""What a person looks at: the report and the review app."""

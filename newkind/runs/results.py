@@ -1,0 +1,144 @@
+"""What a finished run keeps about every image, in `RUN/results`.
+
+Export, assignments, naming and the report all work from here, a block at a time, so they
+need neither torch nor the memory for every embedding at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from newkind.core.atomic import replacing, write_text
+from newkind.core.card import Cluster
+from newkind.core.errors import UserError
+from newkind.core.images import Preprocessing
+from newkind.core.versions import parse_versioned
+
+FORMAT_VERSION = 1
+FOLDER = "results"
+BLOCK_ROWS = 8192
+_SUMMARY = "summary.json"
+
+IMAGE_FIELDS = np.dtype(
+    [
+        ("row", np.int64),  # the image's row in the shards
+        ("digest", np.uint64),  # of the original file's bytes
+        ("label", np.int32),  # the prototype of the class that a person gave it; -1 in the pile
+        ("held_out", np.bool_),  # labelled, but trained on as unlabelled, to calibrate confidence
+    ]
+)
+
+
+class ClassCount(BaseModel, frozen=True):
+    """How the number of classes was estimated."""
+
+    classes: int
+    score_name: str
+    curve: tuple[tuple[int, float], ...]  # (candidate count, score), by count
+
+
+class Summary(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    shards: str  # a URL, an absolute path, or a path inside the run folder
+    backbone: str
+    preprocessing: Preprocessing
+    clusters: tuple[Cluster, ...]  # one a prototype, as training left them, before any naming
+    class_count: ClassCount | None = None  # None when the count was given
+    previous_run: str | None = None  # the folder of the round before
+    parts: int
+    grouped: bool = False  # whether some images share a group
+
+
+class _Paths(BaseModel):
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Block:
+    images: np.ndarray  # [n] of IMAGE_FIELDS
+    paths: list[str]  # relative to the labelled or the unlabelled source
+    embeddings: np.ndarray  # [n, D] float32, unit length
+    groups: np.ndarray  # [n] equal for the frames of a burst, or the copies of a photo
+    pooled: np.ndarray  # [n, D] the mean embedding of each image's group: what it is assigned by
+
+    @classmethod
+    def ungrouped(cls, images: np.ndarray, paths: list[str], embeddings: np.ndarray) -> "Block":
+        return cls(images, paths, embeddings, images["row"], embeddings)
+
+
+class Results:
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self._folder = run / FOLDER
+        file = self._folder / _SUMMARY
+        if not file.is_file():
+            raise UserError(
+                f"{run} is not a finished run: it has no {FOLDER}/summary.json. Give the folder "
+                "that training wrote, or run the training command again to finish it."
+            )
+        self.summary = parse_versioned(Summary, file.read_bytes(), file)
+
+    @staticmethod
+    def exist(run: Path) -> bool:
+        return (run / FOLDER / _SUMMARY).is_file()
+
+    @staticmethod
+    def withdraw(run: Path) -> None:
+        """Mark the results as unfinished, so that training writes them again."""
+        (run / FOLDER / _SUMMARY).unlink(missing_ok=True)
+
+    @property
+    def shards(self) -> str:
+        """Where the images are. Shards inside the run folder move with it."""
+        location = self.summary.shards
+        return location if "://" in location else str(self.run / location)
+
+    @cached_property
+    def prototypes(self) -> np.ndarray:
+        """[K, D] float32, unit length. An image's scores are `embedding @ prototypes.T`."""
+        prototypes: np.ndarray = np.load(self._folder / "prototypes.npy")
+        return prototypes
+
+    def blocks(self) -> Iterator[Block]:
+        """Every image once, labelled ones included."""
+        for part in range(self.summary.parts):
+            stem = self._folder / f"part-{part:05d}"
+            images = np.load(f"{stem}.images.npy")
+            embeddings = np.load(f"{stem}.embeddings.npy", mmap_mode="r")
+            groups, pooled = images["row"], embeddings
+            if self.summary.grouped:
+                groups = np.load(f"{stem}.groups.npy")
+                pooled = np.load(f"{stem}.pooled.npy", mmap_mode="r")
+            paths = _Paths.model_validate_json(Path(f"{stem}.paths.json").read_bytes()).paths
+            for start in range(0, len(images), BLOCK_ROWS):
+                rows = slice(start, start + BLOCK_ROWS)
+                own = np.array(embeddings[rows])
+                shared = np.array(pooled[rows]) if self.summary.grouped else own
+                yield Block(images[rows], paths[rows], own, groups[rows], shared)
+
+
+def write_part(run: Path, part: int, block: Block, *, grouped: bool = False) -> None:
+    """Save one rank's images."""
+    stem = run / FOLDER / f"part-{part:05d}"
+    _save_array(Path(f"{stem}.images.npy"), block.images)
+    _save_array(Path(f"{stem}.embeddings.npy"), block.embeddings)
+    if grouped:
+        _save_array(Path(f"{stem}.groups.npy"), block.groups)
+        _save_array(Path(f"{stem}.pooled.npy"), block.pooled)
+    write_text(Path(f"{stem}.paths.json"), _Paths(paths=block.paths).model_dump_json())
+
+
+def write_summary(run: Path, summary: Summary, prototypes: np.ndarray) -> None:
+    """Complete the results, once every part is written."""
+    _save_array(run / FOLDER / "prototypes.npy", prototypes)
+    write_text(run / FOLDER / _SUMMARY, summary.model_dump_json(indent=2))
+
+
+def _save_array(path: Path, array: np.ndarray) -> None:
+    with replacing(path) as aside, aside.open("wb") as file:
+        np.save(file, array)

@@ -1,0 +1,78 @@
+"""Which images take part in a run, under which labels, and what its clusters are called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from newkind.core.card import Cluster, unnamed_label
+from newkind.core.errors import UserError
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.joined import Images
+
+MAX_HELD_OUT = 2000  # more would not calibrate any better
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The arrays have an entry a row of `images`, and name a prototype or hold -1."""
+
+    dataset: Dataset  # the run's own shards
+    images: Images  # those, and after them any of earlier rounds
+    rows: np.ndarray  # those that take part, ascending
+    given: np.ndarray  # a person's labels
+    labels: np.ndarray  # what training is told
+    hints: np.ndarray  # what places the prototypes at the start: the labels, and earlier rounds
+    known: tuple[Cluster, ...]  # the first prototypes; discovery adds the others
+    next_id: int
+    previous: Path | None = None  # the run of the round before
+
+    @property
+    def known_classes(self) -> int:
+        return len({cluster.label for cluster in self.known})
+
+    def pile(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that the run was asked to sort."""
+        own = rows[rows < len(self.dataset)]
+        return own[self.given[own] < 0]
+
+    def clusters(self, classes: int) -> tuple[Cluster, ...]:
+        """One a prototype. Clusters that a person merged keep a prototype each."""
+        if classes < self.known_classes:
+            raise UserError(
+                f"model.classes (--classes) is {classes}, but {self.known_classes} classes are "
+                "known already. It counts old and new classes together: give "
+                f"{self.known_classes} or more, or leave it out to have it estimated."
+            )
+        if classes > len(self.rows):
+            raise UserError(
+                f"model.classes (--classes) is {classes}, but there are only {len(self.rows)} "
+                "images. Lower it, or leave it out to have it estimated."
+            )
+        ids = range(self.next_id, self.next_id + classes - self.known_classes)
+        return self.known + tuple(Cluster(id=i, label=unnamed_label(i), status="new") for i in ids)
+
+
+def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> TrainingSet:
+    given = dataset.labels.astype(np.int64)
+    labels = hold_out(given, held_out_share, seed)
+    known = old_clusters(dataset.classes, first_id=0)
+    return TrainingSet(
+        dataset, dataset, np.arange(len(dataset)), given, labels, labels, known, len(known)
+    )
+
+
+def old_clusters(names: Sequence[str], first_id: int) -> tuple[Cluster, ...]:
+    return tuple(Cluster(id=i, label=name, status="old") for i, name in enumerate(names, first_id))
+
+
+def hold_out(given: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Hide a share of each class's labels, rounded down, so that confidence can be calibrated."""
+    labelled = np.random.default_rng(seed).permutation(np.flatnonzero(given >= 0))
+    share = min(share, MAX_HELD_OUT / max(1, len(labelled)))
+    by_class = labelled[np.argsort(given[labelled], kind="stable")]
+    labels = given.copy()
+    for members in np.split(by_class, np.flatnonzero(np.diff(given[by_class])) + 1):
+        labels[members[: int(share * len(members))]] = -1
+    return labels

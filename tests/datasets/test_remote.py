@@ -1,0 +1,265 @@
+"""Shards and images on real servers, on loopback."""
+
+import multiprocessing
+import os
+import socket
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from newkind.core import storage
+from newkind.core.errors import UserError
+from newkind.datasets import sources, spool
+from newkind.datasets.dataset import Dataset, NoShards
+from newkind.datasets.indexing import index_shards
+from newkind.datasets.packing import pack
+from tests.datasets.folders import contents, on_disk, pack_root, picture, standard
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+SHARD = "labelled-000000.tar"
+
+
+@pytest.fixture(autouse=True)
+def quick_and_contained(monkeypatch, tmp_path):
+    monkeypatch.setattr(storage, "RETRY_PAUSES", (0.01, 0.01, 0.01))
+    monkeypatch.setenv("NEWKIND_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv(spool.LIMIT_VARIABLE, raising=False)
+
+
+@pytest.fixture
+def root(tmp_path):
+    pack_root(standard(tmp_path))
+    return tmp_path
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """`python -m http.server`, which has no Range support, and the faults that a test queues."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if fault == "hang up":
+            self.send_response(200)
+            self.send_header("Content-Length", "10240")
+            self.end_headers()
+            self.wfile.write(bytes(100))
+        elif fault:
+            self.send_error(fault)
+        else:
+            super().do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@pytest.fixture
+def server(root):
+    with Server(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
+        server.requests, server.faults = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def read_in_forks(dataset, expected, processes=3):
+    def work():
+        assert [dataset.read(row) for row in range(len(dataset))] == expected
+
+    workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(processes)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(60)
+        worker.kill()
+    assert [worker.exitcode for worker in workers] == [0] * processes
+
+
+def all_rows(location):
+    dataset = Dataset(location)
+    return [dataset.read(row) for row in range(len(dataset))]
+
+
+def test_http_without_ranges_and_with_a_token(root, server):
+    dataset = Dataset(f"{server.url}/shards/?token=1")
+    dataset.check()
+    assert dataset.fingerprint == Dataset(root / "shards").fingerprint
+    assert dataset.peek(7) == Dataset(root / "shards").read(7)
+    assert contents(dataset.location) == on_disk(root)
+    assert all(path.endswith("?token=1") for path in server.requests)
+
+
+@forks
+def test_processes_share_each_download(root, server):
+    read_in_forks(Dataset(f"{server.url}/shards"), all_rows(root / "shards"))
+    assert sum(path.endswith(".tar") for path in server.requests) == 7
+
+
+@forks
+def test_the_spool_is_bounded_and_clears_dead_downloads(root, server, monkeypatch):
+    monkeypatch.setenv(spool.LIMIT_VARIABLE, "0.000045")
+    (folder := root / "cache/spool").mkdir(parents=True)
+    (folder / "dead.part").write_bytes(bytes(50_000))
+    dataset = Dataset(f"{server.url}/shards")
+    read_in_forks(dataset, all_rows(root / "shards"))
+    for row in range(len(dataset)):
+        dataset.read(row)
+    assert 10_000 < sum(file.stat().st_size for file in folder.iterdir()) <= 45_000
+
+
+def test_passing_faults_are_retried(root, server):
+    dataset = Dataset(f"{server.url}/shards")
+    server.faults += [503, "hang up", 429]
+    assert dataset.read(0) == Dataset(root / "shards").read(0)
+    server.faults += [503] * 4
+    with pytest.raises(storage.Unreachable, match=r"labelled-000001\.tar.*503"):
+        dataset.read(5)
+
+
+def test_readers_that_waited_share_a_failure_and_later_ones_try_again(root, server):
+    dataset = Dataset(f"{server.url}/shards")
+    server.faults += [503] * 4
+    with pytest.raises(storage.Unreachable):
+        dataset.read(0)
+    (failure,) = (root / "cache/spool").glob("*.failure")
+    os.utime(failure, (2**32, 2**32))  # as if it came while the next reader waited
+    with pytest.raises(storage.Unreachable, match="503"):
+        dataset.read(0)
+    os.utime(failure, (1, 1))
+    assert dataset.read(0) == Dataset(root / "shards").read(0)
+
+
+def test_a_damaged_local_copy_is_fetched_again(root, server):
+    dataset = Dataset(f"{server.url}/shards")
+    expected = dataset.read(0)
+    next((root / "cache/spool").glob("*.tar")).write_bytes(b"")
+    assert dataset.read(0) == expected
+
+
+def test_damage_on_the_server_is_named(root, server):
+    dataset, file = Dataset(f"{server.url}/shards"), root / "shards" / SHARD
+    for problem, damage in {
+        "has been altered": lambda: file.write_bytes(file.read_bytes().replace(b"PNG", b"GNP") * 2),
+        "is cut off": lambda: file.write_bytes(bytes(512)),
+        "is missing": file.unlink,
+    }.items():
+        damage()
+        for action in (dataset.check, lambda: dataset.read(1)):
+            with pytest.raises(UserError, match=f"{SHARD} {problem}"):
+                action()
+    with pytest.raises(NoShards):
+        Dataset(f"{server.url}/nothing")
+
+
+@pytest.mark.parametrize("listening", [False, True])
+def test_a_dead_or_silent_server_is_not_taken_for_missing_shards(monkeypatch, listening):
+    monkeypatch.setattr(storage, "TIMEOUT_SECONDS", 0.05)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listening:
+            port.listen()
+        with pytest.raises(storage.Unreachable, match="Cannot reach"):
+            Dataset(f"http://127.0.0.1:{port.getsockname()[1]}/shards")
+
+
+@pytest.mark.parametrize("name", ["{root}/shards/" + SHARD, "file://{root}/shards/" + SHARD])
+def test_a_remote_manifest_cannot_name_local_files(root, server, name):
+    manifest = root / "shards/manifest.json"
+    manifest.write_text(
+        manifest.read_text().replace(f'"{SHARD}', '"' + name.format(root=root.as_posix()))
+    )
+    with pytest.raises(UserError, match="neither beside it"):
+        Dataset(f"{server.url}/shards")
+
+
+def test_a_table_on_http_names_images_beside_it_or_by_url(root, server):
+    rows = ["path,label", "cat/0.png,cat", f"{server.url}/labelled/dog/0.png,dog", "gone.png,dog"]
+    (root / "labelled/t.csv").write_text("\n".join(rows))
+    pack(f"{server.url}/labelled/t.csv", root / "unlabelled", root / "out")
+    labelled = {(label, data) for _, label, data in contents(root / "out") if label}
+    assert labelled == {("cat", picture(0)), ("dog", picture(6))}
+    assert Dataset(root / "out").skipped == [("gone.png", "there is no such file (labelled dog)")]
+
+
+def test_shards_on_http_can_be_indexed(root, server):
+    shards = [f"{server.url}/shards/{{labelled,unlabelled}}-{{000000..000001}}.tar"]
+    manifest = index_shards(shards, root / "index")
+    assert (manifest.labelled, manifest.unlabelled) == (10, 10)
+    assert all_rows(root / "index")[:10] == all_rows(root / "shards")[:10]
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    nowhere = str(tmp_path_factory.mktemp("aws") / "none")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": nowhere,
+            "AWS_SHARED_CREDENTIALS_FILE": nowhere,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        storage._connect.cache_clear()
+        filesystem = storage._filesystem("s3://bucket")
+        filesystem.mkdir("bucket")
+        yield filesystem
+    storage._connect.cache_clear()
+    server.stop()
+
+
+@forks
+def test_pack_from_and_to_an_object_store_and_read_it_in_forks(root, s3):
+    (root / "unlabelled/0.png").rename(root / "unlabelled/a [1]*?#%20 猫.png")
+    for side in ("labelled", "unlabelled"):
+        for file in (root / side).rglob("*.png"):
+            s3.pipe_file(f"bucket/in/{file.relative_to(root).as_posix()}", file.read_bytes())
+    s3.pipe_file("bucket/in/unlabelled/._0.png", b"litter")
+    s3.pipe_file("bucket/in/unlabelled/empty.png", b"")
+    s3.pipe_file("bucket/in/unlabelled-old/1.png", picture(60))
+    places = ("s3://bucket/in/labelled", "s3://bucket/in/unlabelled/", "s3://bucket/out")
+    first = pack(*places)
+    assert first.fingerprint == pack(root / "labelled", root / "unlabelled", root / "s").fingerprint
+
+    dataset = Dataset("s3://bucket/out")
+    dataset.check()
+    assert dataset.skipped == [("empty.png", "the file is empty")]
+    assert dataset.peek(20) == Dataset(root / "s").read(20)
+    assert not list(root.glob("cache/spool/*.tar"))
+    read_in_forks(dataset, all_rows(root / "s"), processes=2)
+
+    s3.pipe_file("bucket/in/unlabelled/3.png", picture(61))
+    second = pack(*places)
+    assert second.shards[0] == first.shards[0]
+    assert ("3.png", None, picture(61)) in contents("s3://bucket/out")
+    with pytest.raises(UserError, match=r"unlabelled-000000\.tar is missing"):
+        dataset.check()
+    assert index_shards(["s3://bucket/out"], root / "index").labelled == 12
+    assert [s.path for s in sources.find_images("s3://bucket/in/unlabelled/3.png")] == ["3.png"]
+
+
+def test_mistakes_with_an_object_store(root, s3):
+    with pytest.raises(NoShards):
+        Dataset("s3://bucket/nothing")
+    with pytest.raises(UserError, match="s3://no-bucket"):
+        sources.find_images("s3://no-bucket/images")
+    with pytest.raises(UserError, match="bucket exists"):
+        pack(root / "labelled", root / "unlabelled", "s3://no-bucket/out")
+    with pytest.raises(UserError, match="Cannot use s4://"):
+        Dataset("s4://bucket/out")

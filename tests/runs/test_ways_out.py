@@ -1,0 +1,90 @@
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from newkind.core.errors import UserError
+from newkind.runs import sorting
+from newkind.runs.results import Results
+from tests.runs.synthetic import newkind, read_csv
+
+
+def files(folder):
+    return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+@pytest.mark.parametrize("options", [(), ("--copy",)])
+def test_each_image_lands_once_in_its_class_and_the_originals_stay(run, pile, tmp_path, options):
+    before, out = files(pile), tmp_path / "sorted"
+    newkind("sort", run, "--out", out, *options)
+    assert files(pile) == before
+    assert sorted(files(out / "new-002").values()) == sorted(files(pile / "blue").values())
+    assert len(files(out)) == len(read_csv(run / "assignments.csv")) == 52
+    assert len(list(out.iterdir())) == 5
+    assert {len(path.parts) for path in files(out)} == {2}
+    assert (out / "new-002" / "0 é-2.png").is_symlink() == (not options)
+
+
+def test_names_that_are_not_folder_names_stay_inside_and_apart(run, tmp_path):
+    names = tmp_path / "names.csv"
+    names.write_text("run,cluster,name\nrun-12e45678,2,../up\n,5,_._up\n,9,NUL\n")
+    newkind("name", run, names)
+    newkind("sort", run, "--out", tmp_path / "sorted")
+    for folder in ("_._up", "_._up-2", "_NUL"):
+        assert len(files(tmp_path / "sorted" / folder)) == 12
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.text(st.sampled_from("aA.-2 /\\:\n\0é猫"), max_size=90), max_size=8))
+def test_any_texts_give_distinct_portable_names(texts):
+    folder = sorting._Names()
+    names = [folder.claim(text) for text in texts + texts]
+    assert len({name.casefold() for name in names}) == len(names)
+    for name in names:
+        assert 0 < len(name.encode()) <= 255
+        assert name[0] not in ". -" and name[-1] not in ". " and not set(name) & set("/\\:\n\0")
+
+
+def test_a_moved_pile_is_found_when_told_and_a_gap_in_it_leaves_nothing(run, pile, tmp_path):
+    moved, out = shutil.copytree(pile, tmp_path / "moved"), tmp_path / "sorted"
+    with pytest.raises(UserError, match="inside the pile"):
+        newkind("sort", run, "--out", moved / "sorted", "--unlabelled", moved)
+    newkind("sort", run, "--out", out, "--unlabelled", moved)
+    assert (out / "new-002" / "0 é.png").resolve().is_relative_to(moved)
+    with pytest.raises(UserError, match="not an empty folder"):
+        newkind("sort", run, "--out", out)
+
+    (moved / "white" / "1" / "3 é.png").unlink()
+    with pytest.raises(UserError, match="1 of the 52 images"):
+        newkind("sort", run, "--out", tmp_path / "again", "--unlabelled", moved)
+    assert not (tmp_path / "again").exists()
+
+
+def test_a_failure_halfway_leaves_no_half_sorted_folder(run, tmp_path, monkeypatch):
+    def fill_the_disk(source, target):
+        target.touch()
+        raise OSError("full")
+
+    monkeypatch.setattr(sorting, "_copy", fill_the_disk)
+    with pytest.raises(OSError, match="full"):
+        newkind("sort", run, "--out", tmp_path / "sorted", "--copy")
+    assert not (tmp_path / "sorted").exists()
+
+
+def test_embeddings_follow_the_assignments_row_for_row(run, tmp_path):
+    newkind("embeddings", run, "--out", tmp_path / "e.npz")
+    saved, rows = np.load(tmp_path / "e.npz"), read_csv(run / "assignments.csv")
+    for column in ("path", "label", "cluster"):
+        assert saved[f"{column}s"].astype(str).tolist() == [row[column] for row in rows]
+    kept = {
+        path: embedding
+        for block in Results(run).blocks()
+        for path, embedding in zip(block.paths, block.embeddings, strict=True)
+    }
+    for part in ("", "labelled_"):
+        assert np.array_equal(saved[f"{part}embeddings"], [kept[p] for p in saved[f"{part}paths"]])
+    assert saved["labelled_labels"].tolist().count("cat") == 3
+    with pytest.raises(UserError, match=r"\.npz"):
+        newkind("embeddings", run, "--out", tmp_path / "e.csv")

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+
+from newkind.runs.accuracy import matched_accuracy
+from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
+from newkind.trainer.clustering.sizes import estimate_sizes
+from newkind.trainer.clustering.whitening import whitened
+from tests.runs.synthetic import blobs, unit
+
+
+def estimate(sizes, classes, doubt=0):
+    features, labels, _ = map(torch.from_numpy, blobs(sizes, old=4))
+    every = torch.ones(len(labels), dtype=torch.bool)
+    return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0, doubt=doubt)
+
+
+def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
+    assert estimate([100, 60, 30, 10, 70, 10], 6).images.tolist() == [100, 60, 30, 10, 40, 40]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "classes", "unevenness"),
+    [
+        ([50] * 8, 8, 0),
+        ([50] * 4, 4, 0),
+        ([55, 45, 54, 46, 50, 50], 6, 0),  # no more than counts vary by chance
+        ([100, 60, 30, 10, 50, 50], 6, 0.66),  # sqrt(1150 - 50) / 50
+        ([50] * 4 + [10] * 4, 8, 1.53),  # small new classes: log(51 / 11)
+        ([50] * 8, 12, 0.67),  # too many classes: log(51 / 26)
+    ],
+)
+def test_unevenness(sizes, classes, unevenness):
+    assert estimate(sizes, classes).unevenness == pytest.approx(unevenness, abs=0.03)
+
+
+def test_labelled_images_added_to_a_sample_do_not_make_it_uneven():
+    features, labels, _ = map(torch.from_numpy, blobs([100] * 4 + [50] * 4, old=4))
+    sizes = estimate_sizes(features, labels, labels < 0, known=4, classes=8, seed=0)
+    assert sizes.images.tolist() == [50] * 8 and sizes.unevenness == 0
+
+
+def test_a_doubtful_count_matters_most_where_new_classes_are_few():
+    doubtful = [estimate([50] * count, count, doubt=2).unevenness for count in (4, 8, 24)]
+    assert doubtful == pytest.approx([0, 0.5, 0.1], abs=0.03)
+
+
+def test_whitening_finds_classes_under_a_nuisance_that_all_share():
+    features, labels, truth = blobs([60] * 6, old=3, noise=0.3)
+    nuisance = np.random.default_rng(0).normal(size=(len(truth), 12))
+    features = torch.from_numpy(unit(np.hstack([features, 0.7 * nuisance])))
+
+    def accuracy(points):
+        _, clusters = semi_supervised_kmeans(points, torch.from_numpy(labels), 6, seed=0)
+        return matched_accuracy(truth, clusters.numpy(), truth < 3).all
+
+    assert accuracy(features) < 0.8 and accuracy(whitened(features)) > 0.95
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_identical_images_whiten_to_finite_points(count):
+    assert whitened(torch.ones(count, 4) / 2).isfinite().all()

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from newkind.cli.main import app
+from newkind.trainer.runtime.distributed import World
+from tests.tiny import open_feed, settings, write_backbone
+
+
+@pytest.fixture
+def feed_with(shards, backbone, tmp_path):
+    def opened(**more):
+        values = settings(
+            shards, backbone, tmp_path / "run", data__cache=str(tmp_path / "cache"), **more
+        )
+        return open_feed(values)[-1]
+
+    return opened
+
+
+def prepared(feed):
+    feed.prepare(World())
+    return feed
+
+
+def test_both_feeds_give_servings_centre_crop(feed_with):
+    cached, streaming = feed_with(), feed_with(data__cached_views=0)
+    rows = np.array([50, 3, 21])
+    views = cached.encoder.views
+    pixels = np.stack([views.preprocessing.prepare(views.dataset.read(row)) for row in rows])
+    expected = cached.encoder.prefix(torch.from_numpy(pixels))
+    torch.testing.assert_close(next(prepared(streaming).centre_views(rows)), expected)
+    torch.testing.assert_close(
+        next(prepared(cached).centre_views(rows)), expected, atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("path", ["pairs", "from_device", "from_workers"])
+def test_a_cached_pair_is_two_different_views_of_the_drawn_image(feed_with, path):
+    feed = feed_with(data__workers=1)
+    seen = set()
+    for step, tokens in enumerate(getattr(prepared(feed), path)(range(4))):
+        rows = feed.sampler.draw(step).rows
+        views = torch.stack(list(feed.encoder.numbered_views([(rows, view) for view in range(3)])))
+        error, numbers = (tokens[:, None] - views).abs().amax(dim=(3, 4)).min(dim=1)
+        assert error.max() < 1e-2 and (numbers[0] != numbers[1]).float().mean() > 0.8
+        seen |= set(numbers.flatten().tolist())
+    assert seen == {0, 1, 2}
+
+
+def test_streamed_views_depend_on_seed_image_and_step(feed_with):
+    views = feed_with().encoder.views
+    pair = views.pairs(np.array([4, 9]), seed=0, step=1)
+    assert np.array_equal(pair[:, 1:], views.pairs(np.array([9]), seed=0, step=1))
+    assert not np.array_equal(pair[0], pair[1])
+    assert not np.array_equal(pair, views.pairs(np.array([4, 9]), seed=0, step=2))
+    assert not np.array_equal(pair, views.pairs(np.array([4, 9]), seed=1, step=1))
+
+
+def test_the_cache_is_shared_by_all_that_would_give_the_same_tokens(feed_with, tmp_path):
+    first = feed_with()
+    assert first.cache.missing(3) and prepared(first) and not first.cache.missing(3)
+    assert not feed_with(train__seed=5, model__classes=7, objective__recipe="amend").cache.missing(
+        3
+    )
+    assert {view for _, view in first.cache.missing(4)} == {3}
+
+    retrained = write_backbone(tmp_path / "other", depth=3)
+    for change in (
+        {"data__flip": False},
+        {"data__framing": "whole"},
+        {"model__image_size": 40},
+        {"model__trained_blocks": 2},
+        {"model__backbone": str(retrained)},
+    ):
+        assert len(feed_with(**change).cache.missing(1)) == len(first.cache.chunks)
+
+    first.cache.chunks[0].file(1).write_bytes(b"cut off")
+    assert first.cache.missing(3) == [(first.cache.chunks[0], 1)]
+
+
+def test_the_cache_can_be_seen_and_cleared(feed_with, tmp_path):
+    feed = feed_with()
+    assert prepared(feed)
+    (tmp_path / "cache/views/mine.txt").write_text("not the cache's")
+    assert "at 32 px" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache")]).output
+    assert not feed.cache.missing(3)
+    assert (
+        "cleared" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache"), "--clear"]).output
+    )
+    assert [file.name for file in (tmp_path / "cache/views").iterdir()] == ["mine.txt"]

@@ -1,0 +1,95 @@
+"""The real `deepspeed` command, from one machine to two nodes."""
+
+import csv
+import json
+import re
+import signal
+
+import httpx
+import pytest
+
+from newkind.datasets.dataset import Dataset
+from newkind.runs.evaluate import evaluate
+from newkind.trainer.config.loading import load_config
+from newkind.trainer.runtime.launch import run_launcher
+from tests.datasets.miniatures import imagenet
+from tests.tiny import BIN, ROOT, finish, flags, free_port, launcher, settings, start, write_config
+
+pytest.importorskip("deepspeed")
+
+
+def read_until(process, pattern):
+    seen = ""
+    for line in process.stdout:
+        seen += line
+        if found := re.search(pattern, line):
+            return found
+    pytest.fail(f"{pattern} never came:\n{seen}")
+
+
+def test_imagenet100_from_its_folder_tree_to_a_served_answer(backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = ROOT / "deploy/imagenet100.json"
+    refusal = finish(start([BIN / "newkind", "train", "--config", config]), status=2)
+    assert "Traceback" not in refusal
+    advice = re.search("newkind (pack --benchmark imagenet100 ROOT .*)", refusal)[1]
+    finish(
+        start([BIN / "newkind", *advice.replace("ROOT", str(imagenet(tmp_path / "root"))).split()])
+    )
+
+    small = {"model.backbone": str(backbone), "model.image_size": 32, "train.epochs": 3}
+    printed = finish(start([*launcher(config), *flags(small | {"export.precisions": []})]))
+    assert "streaming" in printed and "epoch 3/3" in printed and "\x1b[" not in printed
+    run = tmp_path / "runs/imagenet100"
+    assert evaluate(run, tmp_path / "shards/imagenet100/truth.csv").matched.all > 0.3
+
+    dataset = Dataset(tmp_path / "shards/imagenet100")
+    pile = [row for row in range(len(dataset)) if dataset.labels[row] < 0][:30]
+    with (run / "assignments.csv").open(encoding="utf-8") as file:
+        assigned = {row["path"]: int(row["cluster"]) for row in csv.DictReader(file)}
+    server = start([BIN / "newkind", "serve", run, "--port", "0"])
+    try:
+        url = read_until(server, r"Serving on (\S+)")[1]
+        parts = [("images", (dataset.path(row), dataset.read(row))) for row in pile]
+        answers = httpx.post(f"{url}/predict", files=parts, timeout=60).json()["predictions"]
+    finally:
+        server.terminate()
+    finish(server)
+    assert [answer["cluster"] for answer in answers] == [
+        assigned[dataset.path(row)] for row in pile
+    ]
+
+
+def test_two_nodes_stop_on_sigterm_and_go_on(shards, backbone, pictures, tmp_path):
+    """Two launchers with a hostfile, each node with a cache of its own."""
+    (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=1\n")
+    port = free_port()
+    values = settings(
+        shards, backbone, tmp_path / "run", train__epochs=60, train__metrics_port=port
+    )
+    config = write_config(tmp_path / "config.json", values)
+    shared = ["--hostfile", tmp_path / "hostfile", "--no_ssh", "--master_addr", "127.0.0.1"]
+    shared += ["--master_port", free_port()]
+    nodes = [
+        start(
+            launcher(config, *shared, "--node_rank", rank),
+            NEWKIND_CACHE=str(tmp_path / f"cache{rank}"),
+        )
+        for rank in range(2)
+    ]
+    read_until(nodes[0], "epoch 2/")
+    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+    nodes[1].send_signal(signal.SIGTERM)  # to the top process alone, which does not pass it on
+    assert "Stopped at step" in finish(nodes[0], status=143)
+    finish(nodes[1], status=-signal.SIGTERM)
+    assert 'newkind_train_loss{term="neighbour"}' in metrics
+
+    index = json.loads(max((tmp_path / "run").glob("checkpoints/*/checkpoint.json")).read_text())
+    assert index["ranks"] == 2 and 10 <= index["step"] < 300
+    everything = {file.parent.name for file in tmp_path.glob("cache?/views/*/*/*.view0")}
+    for rank in range(2):  # each node cached only the shards that hold its images
+        assert 0 < len(list(tmp_path.glob(f"cache{rank}/views/*/*/*.view0"))) < len(everything)
+
+    # `newkind train` starts the launcher like this on a machine with two GPUs.
+    assert run_launcher(load_config(config), "--num_gpus", "2") == 0
+    assert evaluate(tmp_path / "run", pictures / "truth.csv").pinned.all == 1

@@ -1,0 +1,128 @@
+"""The config's `objective` section, and the recipes that choose among its numbers."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from newkind.trainer.config.fields import Amount, Count, Section, Share
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Objective(Section):
+    """The defaults are the papers'. [The objective](objective.md) explains terms and recipes."""
+
+    recipe: str = "full"
+    """`full`, `simgcd`, `amend`, `degcd`, `degcd-amend`, `cipr` or `degcd-cipr`."""
+    weights: dict[str, float] = Field(default_factory=dict)
+    """Each term's weight, as in `objective.weights.margin`; 0 removes the term."""
+
+    student_temperature: Positive = 0.1
+    """SimGCD: of the class probabilities."""
+    teacher_temperature_start: Positive = 0.07
+    """SimGCD: of the distillation's targets, at the first step."""
+    teacher_temperature: Positive = 0.04
+    """SimGCD: the same after the warm-up, reached along a cosine."""
+    teacher_warmup_share: Share = 0.15
+    """SimGCD: the share of the run that this warm-up takes."""
+    contrastive_temperature: Positive = 1.0
+    """SimGCD: of InfoNCE between an image's views."""
+    supervised_temperature: Positive = 0.07
+    """SimGCD: of the supervised contrastive loss."""
+
+    neighbours: Count = 5
+    """AMEND: n, the queue's nearest rows that count as positives."""
+    expanded_neighbours: Count = 5
+    """AMEND: the nearest rows of each of those."""
+    expanded_weight: Amount = 0.1
+    """AMEND: the weight of these expanded positives."""
+    neighbour_temperature: Positive = 1.0
+    """AMEND: of the neighbour loss."""
+    queue_rows: Count = 2048
+    """AMEND: the size of the queue."""
+    queue_warmup_rows: Count = 512
+    """AMEND: until the queue has these, `neighbour` is plain InfoNCE."""
+
+    bank_neighbours: Count = 5
+    """DeGCD: k, the memory bank's nearest rows."""
+    bank_momentum: Share = 0.99
+    """DeGCD: of the memory banks' rows."""
+    mixing_beta: Positive = 0.5
+    """DeGCD: of the Gamma distribution that mixes the two heads."""
+    debiased_temperature: Positive = 0.1
+    """DeGCD: of the debiased head."""
+    alignment_threshold: Share = 0.95
+    """DeGCD: the confidence from which a prediction becomes a pseudo-label."""
+
+    cluster_temperature: Positive = 0.12
+    """CiPR: of the contrastive loss on its clusters."""
+
+    kmeans_start: bool = False
+    """Start the prototypes from semi-supervised k-means."""
+    whitened_start: bool = False
+    """Before k-means, flatten the directions in which near neighbours differ."""
+    prototype_norm: Positive = 0.6
+    """Of their raw weights at the start, which sets their effective learning rate."""
+    undo_sampling: bool = False
+    """Weight the mean prediction by the inverse of each image's sampling rate."""
+    mean_images_per_class: Amount = 0.0
+    """The span of the running mean prediction; 0 is one batch."""
+    prior_power: Share = 0.0
+    """On [unequal classes](objective.md#unequal-classes), aim the mean prediction at last epoch's
+    cluster sizes to at most this power; 0 insists on even sizes."""
+    chance_unevenness: Amount = 0.0
+    """The unevenness up to which classes count as equal; 0 always follows the sizes."""
+    new_reserve: Share = 0.0
+    """The share of their estimated images that the new classes keep in the prior, together."""
+
+    @model_validator(mode="after")
+    def _queue_can_answer(self) -> Self:
+        # One image fills half of the queue at most, so every search then finds enough rows.
+        least = 2 * max(self.neighbours, self.expanded_neighbours) + 1
+        if not least <= self.queue_warmup_rows <= self.queue_rows:
+            raise ValueError(
+                f"queue_warmup_rows is {self.queue_warmup_rows}; it must lie between {least} "
+                f"and queue_rows, {self.queue_rows}"
+            )
+        return self
+
+
+# SimGCD gives 0.35 to the supervised terms and 0.65 to the others; the entropy has eps x 0.65.
+_CLASSIFIER = {"distillation": 0.65, "entropy": 1.3, "cross_entropy": 0.35}
+_SIMGCD = _CLASSIFIER | {"supervised_contrastive": 0.35, "contrastive": 0.65}
+_AMEND = _CLASSIFIER | {"supervised_contrastive": 0.35, "neighbour": 0.65, "margin": 1.0}
+_CIPR = {"supervised_contrastive": 1.0, "cluster_contrastive": 1.7}
+_DEGCD = {"semantic_calibration": 0.2, "debiased_contrastive": 0.35, "alignment": 0.2}
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "simgcd": {"weights": _SIMGCD},
+    "amend": {"weights": _AMEND},
+    "degcd": {"weights": _SIMGCD | _DEGCD},
+    "degcd-amend": {"weights": _AMEND | _DEGCD},
+    "cipr": {"weights": _CIPR},
+    "degcd-cipr": {"weights": _CIPR | _DEGCD},
+    "full": {
+        "weights": _AMEND | _DEGCD | {"entropy": 2.6},
+        "kmeans_start": True,
+        "whitened_start": True,
+        "undo_sampling": True,
+        "mean_images_per_class": 12.8,
+        "neighbour_temperature": 0.2,
+        "prior_power": 0.9,
+        "chance_unevenness": 0.2,
+        "new_reserve": 0.4,
+    },
+}
+
+
+def with_recipe(given: dict[str, Any]) -> dict[str, Any]:
+    """The values of the recipe that `given` names, under the values that it sets itself."""
+    recipe = RECIPES[given.get("recipe", "full")]
+    return recipe | given | {"weights": recipe["weights"] | given.get("weights", {})}
+
+
+def without_recipe(given: dict[str, Any]) -> dict[str, Any]:
+    """Only what differs from the recipe that `given` names. A saved config spells out all of it."""
+    recipe = Objective(**with_recipe({"recipe": given.get("recipe", "full")})).model_dump()
+    weights = {k: v for k, v in given.get("weights", {}).items() if recipe["weights"].get(k) != v}
+    return {k: v for k, v in given.items() if recipe.get(k) != v} | {"weights": weights}

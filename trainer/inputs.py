@@ -1,0 +1,99 @@
+"""Opening and checking what a run reads, so that a mistake shows before any long work."""
+
+import hashlib
+import shlex
+from pathlib import Path, PurePosixPath
+
+from newkind.core.cache_folder import SPOOL, cache_root
+from newkind.core.errors import UserError
+from newkind.datasets.benchmark_sets import BENCHMARKS
+from newkind.datasets.dataset import Dataset, NoShards
+from newkind.runs.folder import Inputs
+from newkind.runs.rounds import next_round
+from newkind.runs.training_set import TrainingSet, first_round
+from newkind.trainer.config.loading import suggestion
+from newkind.trainer.config.schema import Config, Data, Model
+from newkind.trainer.data.sampler import require_usable_batch
+from newkind.trainer.export.onnx_model import require_exportable
+from newkind.trainer.model.backbone import Backbone, split
+from newkind.trainer.model.pretrained import load_vit
+from newkind.trainer.objective.terms import TERMS, needs
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import is_launched, require_usable_overrides
+
+
+def require_usable(config: Config) -> None:
+    """What the schema cannot check without the table of terms, or the launcher."""
+    require_usable_overrides(config.deepspeed)
+    for name in config.objective.weights:
+        if name not in TERMS:
+            raise UserError(
+                f"objective.weights.{name} is not a loss term.{suggestion(name, TERMS)}"
+            )
+    if not any(config.objective.weights.values()):
+        raise UserError("Every weight in objective.weights is 0. Give some term a weight.")
+    zero_stage = config.deepspeed.get("zero_optimization", {}).get("stage")
+    if zero_stage and needs(config.objective, "groups"):
+        raise UserError(
+            "CiPR sets the prototypes between epochs, which ZeRO 1 and 2 would undo. "
+            "Remove deepspeed.zero_optimization.stage."
+        )
+    if config.deepspeed and not is_launched():
+        raise UserError(
+            "The config has a `deepspeed` section, which only applies under DeepSpeed's "
+            "launcher, on Linux. Start the run with `deepspeed`, or remove the section."
+        )
+
+
+def open_shards(data: Data) -> Dataset:
+    try:
+        return Dataset(data.shards, spool=cache_root(data.cache) / SPOOL)
+    except NoShards as error:
+        # The configs in deploy/ name their shard folders after the benchmarks.
+        name = PurePosixPath(data.shards).name
+        source = f"--benchmark {name} ROOT" if name in BENCHMARKS else "--labelled A --unlabelled B"
+        raise UserError(
+            f"There are no shards at {data.shards} (data.shards). Make them first:\n"
+            f"    newkind pack {source} --out {shlex.quote(data.shards)}"
+        ) from error
+
+
+def open_training_set(config: Config, world_size: int) -> TrainingSet:
+    dataset = open_shards(config.data)
+    dataset.check()
+    if not (dataset.labels < 0).any():
+        raise UserError(
+            f"{dataset.location} has no unlabelled images, so there is nothing to sort. "
+            "Pack again with --unlabelled."
+        )
+    share, seed = config.data.held_out_share, config.train.seed
+    if previous := config.train.previous_run:
+        data = next_round(dataset, Path(previous).expanduser(), held_out_share=share, seed=seed)
+    else:
+        data = first_round(dataset, held_out_share=share, seed=seed)
+    if isinstance(config.model.classes, int):
+        data.clusters(config.model.classes)
+    require_usable_batch(config.train.batch_size, len(data.rows), world_size)
+    return data
+
+
+def load_backbone(model: Model) -> Backbone:
+    vit = load_vit(model.backbone, model.image_size)
+    backbone = split(vit, image_size=model.image_size, trained_blocks=model.trained_blocks)
+    require_exportable(backbone.prefix, backbone.tail)
+    return backbone
+
+
+def fingerprints(data: TrainingSet, backbone: Backbone, world: World) -> Inputs:
+    inputs = Inputs(
+        data=data.dataset.fingerprint,
+        images=len(data.dataset),
+        backbone=backbone.prefix.fingerprint(),
+        labels=hashlib.sha256(data.hints.tobytes() + data.labels.tobytes()).hexdigest(),
+    )
+    if len(set(world.all_gather_object(inputs))) > 1:
+        raise UserError(
+            "The nodes see different images or backbone weights. Give them all the same "
+            "data.shards, model.backbone and train.from."
+        )
+    return inputs

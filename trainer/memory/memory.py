@@ -1,0 +1,128 @@
+"""Everything that one step takes from earlier ones, and leaves for later ones."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from newkind.trainer.clustering.sizes import Sizes
+from newkind.trainer.config.objective import Objective
+from newkind.trainer.memory.banks import Banks
+from newkind.trainer.memory.prior import Prior
+from newkind.trainer.memory.queue import Queue
+from newkind.trainer.model.network import Outputs, Student
+from newkind.trainer.objective.simgcd import mean_prediction
+from newkind.trainer.runtime.distributed import World
+
+
+@dataclass(frozen=True)
+class Lookup:
+    batch_mean: Tensor  # [K] this batch's mean prediction, with its gradient
+    running_mean: Tensor  # [K] over the latest batches, this one included
+    prior: Tensor  # [K] what the mean prediction should be
+    queue_neighbours: tuple[Tensor, Tensor] | None  # see Queue.neighbours
+    neighbourhood: Tensor | None  # [2, B, K] the mean prediction of the banks' nearest images
+    groups: Tensor | None  # [B] each image's cluster in CiPR's hierarchy
+
+
+class Memory:
+    def __init__(
+        self,
+        objective: Objective,
+        classes: int,
+        device: torch.device,
+        *,
+        queue: Queue | None,
+        banks: Banks | None,
+    ) -> None:
+        self._objective, self.queue, self.banks = objective, queue, banks
+        self.prior = Prior(classes, device)
+        self.running_mean = self.prior.shares.clone()
+        self.groups: Tensor | None = None  # by image id; set anew each epoch, if a term needs it
+
+    def lookup(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Lookup:
+        """Look up the global batch. Nothing changes until `update`."""
+        objective = self._objective
+        # Half of a batch is labelled, hence old. Unweighted, asking for an even mean prediction
+        # would push unlabelled old images into new classes.
+        weights = sampling_weights if objective.undo_sampling else torch.ones_like(sampling_weights)
+        batch_mean = mean_prediction(outputs.cosines, weights, temp=objective.student_temperature)
+        # One batch cannot cover many classes evenly, so the mean is taken over several.
+        span = objective.mean_images_per_class * len(batch_mean)
+        running_mean = self.running_mean.lerp(batch_mean.detach(), len(ids) / max(span, len(ids)))
+        return Lookup(
+            batch_mean,
+            running_mean,
+            self.prior.shares,
+            self._queue_neighbours(outputs, ids),
+            self._neighbourhood(outputs, ids),
+            None if self.groups is None else self.groups[ids],
+        )
+
+    @torch.no_grad()
+    def update(self, lookup: Lookup, outputs: Outputs, ids: Tensor, own: slice) -> None:
+        """Keep the first view of each image. `own` is this rank's part of the batch."""
+        self.running_mean = lookup.running_mean
+        if self.queue:
+            self.queue.write(ids, outputs.projections[0])
+        if self.banks:
+            self.write_banks(ids[own], outputs.embeddings[0, own], outputs.cosines[0, own])
+
+    def write_banks(self, ids: Tensor, embeddings: Tensor, cosines: Tensor) -> None:
+        assert self.banks is not None
+        predictions = (cosines / self._objective.student_temperature).softmax(dim=-1)
+        self.banks.write(ids, embeddings, predictions)
+
+    def expect(self, sizes: Sizes) -> None:
+        self.prior.expect(sizes, self._objective)
+        self.running_mean = self.prior.shares.clone()
+
+    def shared_state(self) -> dict[str, Tensor]:
+        """What is the same on all ranks. The banks are not."""
+        state = {"running_mean": self.running_mean} | self.prior.state()
+        if self.queue:
+            state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
+            state["queue_written"] = torch.tensor(self.queue.written)
+        if self.groups is not None:
+            state["groups"] = self.groups
+        return state
+
+    def load_shared_state(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.shared_state().items():
+            tensor.copy_(state[name])
+        if "groups" in state:
+            self.groups = state["groups"].to(self.running_mean.device)
+        if self.queue:
+            self.queue.written = int(state["queue_written"])
+
+    @torch.no_grad()
+    def _queue_neighbours(self, outputs: Outputs, ids: Tensor) -> tuple[Tensor, Tensor] | None:
+        objective = self._objective
+        if self.queue is None or self.queue.written < objective.queue_warmup_rows:
+            return None
+        return self.queue.neighbours(
+            outputs.projections, ids, n=objective.neighbours, m=objective.expanded_neighbours
+        )
+
+    @torch.no_grad()
+    def _neighbourhood(self, outputs: Outputs, ids: Tensor) -> Tensor | None:
+        if self.banks is None:
+            return None
+        queries = outputs.debiased_embeddings.flatten(0, 1)
+        nearest = self.banks.nearest(queries, ids.repeat(2), self._objective.bank_neighbours)
+        return self.banks.mean_prediction(nearest).unflatten(0, (2, -1))
+
+
+def build_memory(
+    objective: Objective, student: Student, owned: Tensor, world: World, *, queue: bool, banks: bool
+) -> Memory:
+    """owned: the ids of this rank's images, ascending."""
+    classes, width = student.classifier.weight.shape
+    momentum, projection = objective.bank_momentum, student.projection_size
+    return Memory(
+        objective,
+        classes,
+        world.device,
+        queue=Queue(objective.queue_rows, projection, world.device) if queue else None,
+        banks=Banks(owned, width, classes, momentum=momentum, world=world) if banks else None,
+    )

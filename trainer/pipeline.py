@@ -1,0 +1,97 @@
+"""A run's stages, in order. Each is skipped if the run folder has its result."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from newkind.core.errors import UserError
+from newkind.runs.folder import Record, RunFolder
+from newkind.runs.results import Results
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer import assembly, finish, inputs, plan
+from newkind.trainer.config import auto, saved
+from newkind.trainer.config.loading import updated
+from newkind.trainer.config.schema import Config
+from newkind.trainer.model.backbone import Backbone
+from newkind.trainer.model.network import Network, Student
+from newkind.trainer.runtime import checkpoint
+from newkind.trainer.runtime.claim import claimed
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import init_distributed, naming_lost_contact
+from newkind.trainer.runtime.metrics import Metrics
+from newkind.trainer.start import Start
+
+log = logging.getLogger(__name__)
+
+
+def train(config: Config) -> None:
+    """Train, or go on training, as one of the launcher's ranks or alone."""
+    with naming_lost_contact(config.train.timeout_seconds):
+        world = init_distributed(timeout_seconds=config.train.timeout_seconds)
+        inputs.require_usable(config)
+        data = inputs.open_training_set(config, world.size)
+        backbone = inputs.load_backbone(config.model).to(world.device)
+        fingerprints = inputs.fingerprints(data, backbone, world)
+
+        with claimed(Path(config.output), world) as folder:
+            config, record = saved.resume(folder, config, fingerprints, world)
+            if not world.on_main(lambda: folder.is_finished):
+                student = learn(config, record, data, backbone, folder, world)
+                if world.is_main:
+                    network = Network(backbone.prefix, student)
+                    finish.publish(folder.path, config, network, data.dataset)
+            log.info("Finished. %s has assignments.csv, report.html and model/.", folder.path)
+
+
+def learn(
+    asked: Config,
+    record: Record,
+    data: TrainingSet,
+    backbone: Backbone,
+    folder: RunFolder,
+    world: World,
+) -> Student:
+    """From the images, or from the newest checkpoint, to the run's results."""
+    resumed = checkpoint.newest(folder.path, world)
+    feed = auto.choose_feed(asked, data, backbone.prefix, world)
+    if world.is_main and not resumed:
+        log.info(plan.describe(asked, data, feed, backbone.tail, world))
+
+    metrics, port = Metrics(), asked.train.metrics_port if world.is_main else None
+    with metrics.served(asked.train.metrics_host, port):
+        feed.prepare(world)
+        start = Start(asked, data, feed, backbone.tail, world)
+        if count := auto.count_classes(asked, start):
+            record = record.model_copy(update={"class_count": count})
+        config = auto.resolve(asked, feed, count)
+        world.on_main(lambda: saved.save(folder, asked, config, record))
+
+        trainer = assembly.build_trainer(config, data, feed, backbone.tail, world, resumed or start)
+        del start  # its features are as large as the memory bank
+        if trainer.step < trainer.total_steps:
+            world.on_main(lambda: Results.withdraw(folder.path))  # left by a damaged checkpoint
+            assembly.run_trainer(trainer, config, data, feed, metrics, resumed)
+
+    if not world.on_main(lambda: Results.exist(folder.path)):
+        finish.write_results(config, data, feed, trainer.student, record.class_count, world)
+    return trainer.student
+
+
+def export(run: Path, overrides: dict[str, Any]) -> None:
+    """Write a finished run's model folder again, from its last checkpoint. Names are kept."""
+    folder = RunFolder(run)
+    config = saved.saved_config(folder)
+    config = updated(config, {"data.shards": Results(folder.path).shards} | overrides)
+    with folder.claimed():
+        last = checkpoint.newest(folder.path, World())
+        if last is None or len(last.index.history) < config.train.epochs:
+            raise UserError(f"{run} lacks its last checkpoint. Run its training command again.")
+        prefix, tail = inputs.load_backbone(config.model)
+        if prefix.fingerprint() != folder.record().inputs.backbone:
+            raise UserError(
+                f"{config.model.backbone} no longer has the weights that {run} was trained on. "
+                "Give the earlier ones with --set model.backbone=FOLDER."
+            )
+        network = Network(prefix, assembly.restored_student(config, tail, last.weights()))
+        finish.publish(folder.path, config, network, inputs.open_shards(config.data))
+    log.info("Wrote %s.", folder.path / "model")

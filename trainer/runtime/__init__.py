@@ -1,0 +1,1 @@
+"""What runs a job: the engine, the ranks, signals, checkpoints and metrics."""

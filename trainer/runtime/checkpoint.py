@@ -1,0 +1,193 @@
+"""Checkpoints: `RUN/checkpoints/step-N/`, in formats that cannot carry code.
+
+    shared.safetensors     weights, momenta, the queue, running sums: the same on all ranks
+    rank-R.safetensors     that rank's rows of the banks with their ids, and its ZeRO momenta
+    checkpoint.json        written last: the format version, the step and each file's checksum
+
+DeepSpeed's own checkpoints are pickles, and would keep the first rank's banks only.
+"""
+
+import hashlib
+import logging
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from safetensors.torch import load_file
+from safetensors.torch import save as serialise
+from torch import Tensor
+
+from newkind.core.atomic import replacing, write_text
+from newkind.core.errors import UserError
+from newkind.core.versions import parse_versioned
+from newkind.runs.folder import CHECKPOINTS
+from newkind.trainer.runtime.distributed import World
+
+FORMAT_VERSION = 1
+_INDEX = "checkpoint.json"
+_SHARED = "shared.safetensors"
+
+log = logging.getLogger(__name__)
+
+
+class Index(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    step: int
+    ranks: int
+    zero_stage: int
+    history: list[dict[str, Any]]  # the lines of metrics.jsonl so far
+    sha256: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    index: Index
+
+    def weights(self) -> dict[str, Tensor]:
+        return under("student", load_file(self.folder / _SHARED))
+
+    def state(self, owned: np.ndarray, world: World) -> dict[str, Tensor]:
+        """One rank's `state_dict`. Whichever rank saved a row of the banks, its owner takes it."""
+        stage, before = self.index.zero_stage, self.index.ranks
+        if stage and world.size != before:
+            raise UserError(
+                f"This run began on {before} ranks with ZeRO stage {stage}, which cannot "
+                f"go on with {world.size}. Use {before} ranks; only stage 0 can change."
+            )
+        state, banks = load_file(self.folder / _SHARED), []
+        for rank in range(before):
+            saved = load_file(self.folder / _rank_file(rank))
+            if rank == world.rank:
+                state |= prefixed("momentum", under("momentum", saved))
+            if bank := under("bank", saved):
+                own = torch.isin(bank["ids"], torch.from_numpy(owned))
+                banks.append({name: rows[own] for name, rows in bank.items()})
+        for name in banks[0] if banks else ():
+            state[f"bank.{name}"] = torch.cat([bank[name] for bank in banks])
+        return state
+
+
+class Checkpointer:
+    def __init__(
+        self, run: Path, world: World, *, zero_stage: int, seconds: float, keep: int
+    ) -> None:
+        self._run, self._world, self._zero_stage = run, world, zero_stage
+        self._seconds, self._keep, self._saved_at = seconds, keep, time.monotonic()
+
+    def age(self) -> float:
+        return time.monotonic() - self._saved_at
+
+    @property
+    def is_due(self) -> bool:
+        return self.age() >= self._seconds
+
+    def save(self, step: int, state: dict[str, Tensor], history: list[dict[str, Any]]) -> None:
+        """All ranks call this together. If any fails, earlier checkpoints stay as they are."""
+        if not all(tensor.isfinite().all() for tensor in under("student", state).values()):
+            raise UserError(
+                f"The weights are no longer finite at step {step}, so they were not saved. "
+                "Train into a new folder with a lower train.learning_rate."
+            )
+        world, folder = self._world, self._run / CHECKPOINTS / f"step-{step:09d}"
+        files = self._files(state)
+
+        def complete(checksums: list[dict[str, str]]) -> None:
+            index = Index(
+                step=step,
+                ranks=world.size,
+                zero_stage=self._zero_stage,
+                history=history,
+                sha256={name: value for part in checksums for name, value in part.items()},
+            )
+            write_text(folder / _INDEX, index.model_dump_json())
+            _prune(self._run, folder, self._keep)
+
+        try:
+            checksums = world.on_each(lambda: {k: _write(folder / k, v) for k, v in files.items()})
+            world.on_main(lambda: complete(checksums))
+        except OSError as error:
+            if world.is_main:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise UserError(
+                f"Cannot write a checkpoint to {folder}: {error.strerror or error}. Earlier ones "
+                "are untouched. Make room there, and run the same command again to go on."
+            ) from error
+        self._saved_at = time.monotonic()
+
+    def _files(self, state: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+        sharded = ("bank.", "momentum.") if self._zero_stage else ("bank.",)
+        files = {
+            _rank_file(self._world.rank): {k: state[k] for k in state if k.startswith(sharded)}
+        }
+        if self._world.is_main:
+            files[_SHARED] = {k: state[k] for k in state if not k.startswith(sharded)}
+        return files
+
+
+def newest(run: Path, world: World) -> Checkpoint | None:
+    """The latest checkpoint that is whole. The ranks share the work of checking it."""
+    folders = world.on_main(lambda: _complete(run))
+    for folder in reversed(folders):
+        faults = [fault for fault in world.on_each(lambda f=folder: _fault(f, world)) if fault]  # type: ignore[misc]
+        if not faults:
+            return Checkpoint(folder, Index.model_validate_json((folder / _INDEX).read_bytes()))
+        log.warning("%s is damaged (%s); trying the checkpoint before it.", folder, faults[0])
+    if folders:
+        raise UserError(
+            f"Every checkpoint in {run / CHECKPOINTS} is damaged. Restore one from a copy, "
+            "or remove that folder to train from the start."
+        )
+    return None
+
+
+def _write(file: Path, tensors: dict[str, Tensor]) -> str:
+    # Serialised in memory, so that a full disk is an OSError and the checksum is of what we meant.
+    content = serialise({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+    with replacing(file) as aside:
+        aside.write_bytes(content)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _fault(folder: Path, world: World) -> str | None:
+    try:
+        index = parse_versioned(Index, (folder / _INDEX).read_bytes(), folder / _INDEX)
+    except ValueError:
+        return f"{_INDEX} cannot be read"
+    for name, checksum in sorted(index.sha256.items())[world.rank :: world.size]:
+        if not (folder / name).is_file():
+            return f"{name} is missing"
+        with (folder / name).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                return f"{name} does not match its checksum"
+    return None
+
+
+def _complete(run: Path) -> list[Path]:
+    return sorted(index.parent for index in (run / CHECKPOINTS).glob(f"step-*/{_INDEX}"))
+
+
+def _prune(run: Path, saved: Path, keep: int) -> None:
+    """Drop old and unfinished checkpoints, and later ones: those were passed over as damaged."""
+    kept = [folder for folder in _complete(run) if folder <= saved][-keep:]
+    for folder in set((run / CHECKPOINTS).glob("step-*")) - set(kept):
+        (folder / _INDEX).unlink(missing_ok=True)  # first, so that half a folder is no checkpoint
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _rank_file(rank: int) -> str:
+    return f"rank-{rank:05d}.safetensors"
+
+
+def prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}

@@ -1,0 +1,148 @@
+"""The training loop, a step on the global batch, and the state that the steps build up."""
+
+import logging
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from newkind.core.errors import UserError
+from newkind.core.progress import progress
+from newkind.trainer.config.objective import Objective
+from newkind.trainer.data.feed import Batch
+from newkind.trainer.memory.memory import Memory
+from newkind.trainer.model.network import Outputs
+from newkind.trainer.objective import terms
+from newkind.trainer.runtime.checkpoint import Checkpointer, prefixed, under
+from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.engine import Engine
+from newkind.trainer.runtime.epoch_stats import EpochStats
+from newkind.trainer.runtime.metrics import Monitor
+from newkind.trainer.runtime.signals import Stopped, stop_requests
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(
+        self,
+        engine: Engine,
+        objective: Objective,
+        memory: Memory,
+        world: World,
+        *,
+        is_new: Tensor,
+        seed: int,
+        epochs: int,
+        steps_per_epoch: int,
+        schedule: Callable[[float], float],
+    ) -> None:
+        """is_new: [K], for each prototype. `schedule` maps progress to a share of the rate."""
+        self.engine, self.student = engine, engine.student
+        self.objective, self.memory, self.world = objective, memory, world
+        self._seed, self._schedule, self._steps_per_epoch = seed, schedule, steps_per_epoch
+        self.step, self.total_steps = 0, epochs * steps_per_epoch
+        self.stats = EpochStats(["loss", *terms.active(objective)], is_new)
+
+    def train(
+        self,
+        batches: Iterator[Batch],
+        monitor: Monitor,
+        checkpoints: Checkpointer,
+        after_epoch: Callable[[], dict[str, float | None]],
+    ) -> None:
+        """Go from this step to the last. What `after_epoch` returns is logged, and nothing else."""
+        with (
+            stop_requests() as stop_requested,
+            progress("Training", self.total_steps, self.step) as task,
+        ):
+            for batch in monitor.waiting_for(batches):
+                _, (stop, due) = self.train_step(batch, stop_requested.is_set(), checkpoints.is_due)
+                monitor.after_step(self.step)
+                task.advance()
+
+                if self.step % self._steps_per_epoch == 0:
+                    monitor.after_epoch(self.step, after_epoch())
+                    self.memory.prior.follow(self.stats.sizes())
+                    self.stats.reset()
+                if stop or due or self.step == self.total_steps:
+                    checkpoints.save(self.step, self.state_dict(), monitor.history)
+                if stop:
+                    log.info("Stopped at step %d. The same command goes on from there.", self.step)
+                    raise Stopped
+
+    def train_step(self, batch: Batch, *flags: bool) -> tuple[dict[str, Tensor], list[bool]]:
+        """Run one update. Every rank computes the loss of the whole batch.
+
+        Returns:
+            The loss terms, still on the device; and for each flag whether some rank raised it.
+            The flags travel with the finite check, so a step waits for the device only once.
+        """
+        outputs, ids, labels, weights = self._gather(self.engine.forward(batch.tokens), batch)
+        step = terms.Step(
+            outputs,
+            labels,
+            self.student.classifier.prototypes,
+            self.memory.lookup(outputs, ids, weights),
+            self.objective,
+            seed=self._seed,
+            number=self.step,
+            progress=self.step / self.total_steps,
+        )
+        values = terms.evaluate(step)
+        self.engine.backward(values["loss"])
+        values = {name: value.detach() for name, value in values.items()}
+
+        diverged, *raised = self.world.any(~values["loss"].isfinite(), *flags)
+        if diverged:
+            raise _divergence(values, self.step)
+        self.engine.set_rate_share(self._schedule(step.progress))
+        self.engine.step()
+
+        own = slice(self.world.rank * len(batch.ids), (self.world.rank + 1) * len(batch.ids))
+        self.memory.update(step.lookup, outputs, ids, own)
+        logits = outputs.cosines[0].detach() / self.objective.student_temperature
+        self.stats.add(values, logits.softmax(dim=-1), labels, weights)
+        self.step += 1
+        return values, raised
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that the next step depends on. `bank.*` holds this rank's rows alone."""
+        banks = self.memory.banks
+        return (
+            prefixed("student", self.student.state_dict())
+            | prefixed("momentum", self.engine.momenta())
+            | prefixed("memory", self.memory.shared_state())
+            | prefixed("tally", self.stats.state)
+            | prefixed("bank", banks.state() | {"ids": banks.ids} if banks else {})
+        )
+
+    def load_state_dict(self, state: dict[str, Tensor], step: int) -> None:
+        """Load all but the weights, which ZeRO needs before the engine starts."""
+        self.engine.load_momenta(under("momentum", state))
+        self.memory.load_shared_state(under("memory", state))
+        for name, tensor in under("tally", state).items():
+            self.stats.state[name].copy_(tensor)
+        if banks := self.memory.banks:
+            rows = {name: rows.to(self.world.device) for name, rows in under("bank", state).items()}
+            banks.load(rows.pop("ids"), rows)
+        self.step = step
+
+    def _gather(self, outputs: Outputs, batch: Batch) -> tuple[Outputs, Tensor, Tensor, Tensor]:
+        """Join all ranks' shares, in as few messages as the types allow."""
+        if self.world.size == 1:
+            return outputs, batch.ids, batch.labels, batch.weights
+        floats = [*outputs, batch.weights.expand(2, -1)[..., None]]
+        joined = self.world.gather_with_grad(torch.cat(floats, dim=-1), dim=1)
+        *heads, weights = joined.split([part.shape[-1] for part in floats], dim=-1)
+        ids, labels = self.world.gather_with_grad(torch.stack([batch.ids, batch.labels]), dim=1)
+        return Outputs(*heads), ids, labels, weights[0, :, 0].detach()
+
+
+def _divergence(values: dict[str, Tensor], step: int) -> UserError:
+    names = ", ".join(name for name, value in values.items() if not value.isfinite())
+    return UserError(
+        f"The loss is not finite at step {step} ({names or 'on another rank'}). "
+        "Training stopped before the update, and the checkpoints are sound. Train into a new "
+        "folder with a lower train.learning_rate or train.backbone_learning_rate."
+    )
