@@ -41,7 +41,7 @@ def assign(results: Results, card: ModelCard) -> Iterator[Assignment]:
     """Every unlabelled image, in the order of `results.blocks()`."""
     for block in results.blocks():
         pile = np.flatnonzero(block.images["label"] < 0)
-        embeddings = block.embeddings[pile]
+        embeddings = block.pooled[pile]
         answers = decide(card, embeddings, embeddings @ results.prototypes.T, alternatives=0)
         rows = block.images["row"][pile].tolist()
         for index, row, a in zip(pile.tolist(), rows, answers, strict=True):

@@ -108,7 +108,7 @@ def _assigned(results: Results) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     temperature = ModelCard.load(results.run).calibration.temperature
     images, best, confidence = [], [], []
     for block in results.blocks():
-        probabilities = softmax(block.embeddings @ results.prototypes.T / temperature, axis=1)
+        probabilities = softmax(block.pooled @ results.prototypes.T / temperature, axis=1)
         images.append(block.images)
         best.append(probabilities.argmax(axis=1))
         confidence.append(probabilities.max(axis=1))

@@ -115,9 +115,9 @@ def test_every_command_on_results_works_without_the_train_extra(run, tmp_path):
     ]
     program = f"""
 import sys
-from newkind.trainer.failure import TRAIN_EXTRA
+from newkind.core.failure import TRAIN_EXTRA
 sys.modules.update(dict.fromkeys(TRAIN_EXTRA - {{"torch"}}))
-from newkind.trainer.cli import app
+from newkind.cli.main import app
 for command in {[list(map(str, command)) for command in commands]!r}:
     app(command, standalone_mode=False)
 assert "torch" not in sys.modules

@@ -55,8 +55,8 @@ class _Sighted:
     """A block with the model's answers, as arrays."""
 
     def __init__(self, block: Block, prototypes: np.ndarray, card: ModelCard) -> None:
-        scores = block.embeddings @ prototypes.T
-        answers = decide(card, block.embeddings, scores, alternatives=1)
+        scores = block.pooled @ prototypes.T
+        answers = decide(card, block.pooled, scores, alternatives=1)
         index = {cluster.id: prototype for prototype, cluster in enumerate(card.clusters)}
         seconds = [(answer.alternatives or (answer,))[0] for answer in answers]
         self.block = block
