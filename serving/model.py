@@ -41,7 +41,9 @@ class Model:
         size = self.card.preprocessing.size
         stored = np.array(self.card.graphs[self.precision].probe)
         found = probe(self.session, size)
-        _, scores = self.session.run(np.zeros((1, size, size, 3), np.uint8))
+        embeddings, scores = self.session.run(np.zeros((1, size, size, 3), np.uint8))
+        if self.card.head:
+            scores = self.card.head.scores(embeddings)
         if found.shape != stored.shape or scores.shape[1] != len(self.card.clusters):
             raise ValueError("its outputs are not of the sizes that model.json gives")
         error = np.linalg.norm(found - stored) / np.linalg.norm(stored)

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from newkind.core.card import FILE, ModelCard, model_folder
 from newkind.core.errors import UserError
-from newkind.core.model_folder import GRAPH_FILES, read_graph, write_model
+from newkind.core.model_folder import read_graph, write_model
 from newkind.serving.metrics import Metrics, shared_folder
 from newkind.serving.model import Model
 
@@ -80,9 +80,9 @@ class Watcher:
     def _files(self) -> list[tuple[int, ...]]:
         """Changes when a file is written or replaced, or a link on the way to it moves."""
         found: list[tuple[int, ...]] = []
-        for name in (FILE, *GRAPH_FILES.values()):
+        for file in sorted(model_folder(self._path).glob("[!.]*")):
             with suppress(OSError):
-                stat = (model_folder(self._path) / name).stat()
+                stat = file.stat()
                 found.append((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
         return found
 

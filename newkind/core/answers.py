@@ -1,12 +1,15 @@
 """From the network's outputs to answers. The service, `predict` and `assignments.csv` share it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from newkind.core.card import ModelCard, Status
 
 DEFAULT_ALTERNATIVES = 3
+_SCORES_AT_ONCE = 1 << 20  # bounds the memory, whatever the number of classes
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,31 +37,48 @@ def decide(
 
     Args:
         embeddings: [n, D], unit length.
-        scores: [n, K] cosines to the prototypes.
+        scores: [n, K] the graph's cosines to its prototypes. A head's scores replace them here.
     """
     members: dict[str, list[int]] = {}
-    for prototype, cluster in enumerate(card.clusters):
-        members.setdefault(cluster.label, []).append(prototype)
+    for column, cluster in enumerate(card.clusters):
+        members.setdefault(cluster.label, []).append(column)
     groups = list(members.values())
-
-    starts = np.cumsum([0, *map(len, groups[:-1])])
-    by_prototype = probabilities(scores, card.calibration.temperature)
-    by_label = np.add.reduceat(by_prototype[:, np.concatenate(groups)], starts, axis=1)
-    ranked = np.argsort(-by_label, axis=1, kind="stable")[:, : 1 + alternatives]
-    unfamiliar = familiarity(card, embeddings, scores) < 0
-
-    def choose(row: int, label: int) -> tuple[int, str, Status, float]:
-        cluster = card.clusters[max(groups[label], key=scores[row].__getitem__)]
-        return cluster.id, cluster.label, cluster.status, min(1.0, float(by_label[row, label]))
-
+    step = max(1, _SCORES_AT_ONCE // len(card.clusters))
     return [
-        Answer(
-            *choose(row, best),
-            unfamiliar=bool(unfamiliar[row]),
-            alternatives=tuple(Choice(*choose(row, label)) for label in others),
-        )
-        for row, (best, *others) in enumerate(ranked.tolist())
+        answer
+        for rows in (slice(start, start + step) for start in range(0, len(scores), step))
+        for answer in _decide(card, groups, embeddings[rows], scores[rows], 1 + alternatives)
     ]
+
+
+def _decide(
+    card: ModelCard, groups: list[list[int]], embeddings: np.ndarray, scores: np.ndarray, top: int
+) -> Iterator[Answer]:
+    unfamiliar = (familiarity(card, embeddings, scores) < 0).tolist()
+    if card.head:
+        scores = card.head.scores(embeddings)
+    by_label = probabilities(scores, card.calibration.temperature)
+    if len(groups) < len(card.clusters):
+        starts = np.cumsum([0, *map(len, groups[:-1])])
+        by_label = np.add.reduceat(by_label[:, list(chain(*groups))], starts, axis=1)
+
+    def choose(row: int, label: int, confidence: float) -> tuple[int, str, Status, float]:
+        cluster = card.clusters[max(groups[label], key=scores[row].__getitem__)]
+        return cluster.id, cluster.label, cluster.status, min(1.0, confidence)
+
+    for row, ranked in enumerate(_highest(by_label, min(top, len(groups)))):
+        best, *others = (choose(row, *pair) for pair in ranked)
+        yield Answer(*best, unfamiliar[row], tuple(Choice(*other) for other in others))
+
+
+def _highest(values: np.ndarray, count: int) -> Iterator[tuple[tuple[int, float], ...]]:
+    """Each row's best (column, value) pairs, the first column winning a tie. Spoils `values`."""
+    rows, places = np.arange(len(values)), []
+    for _ in range(count):  # a few passes cost far less than sorting thousands of columns
+        columns = values.argmax(axis=1)
+        places.append(zip(columns.tolist(), values[rows, columns].tolist(), strict=True))
+        values[rows, columns] = -1
+    return zip(*places, strict=True)
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
@@ -69,7 +89,8 @@ def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
 
 def familiarity(card: ModelCard, embeddings: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """[n] how much closer each image is to its cluster than the bar. Negative is unfamiliar."""
-    if not card.calibration.familiar_above:
+    calibration = card.head.graph_calibration if card.head else card.calibration
+    if not calibration.familiar_above:
         return np.zeros(len(scores))
-    bars = np.asarray(card.calibration.familiar_above)
+    bars = np.asarray(calibration.familiar_above)
     return scores.max(axis=1) - bars[scores.argmax(axis=1)]

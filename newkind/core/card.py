@@ -2,20 +2,38 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+import numpy as np
+from pydantic import (
+    BaseModel,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
+from newkind.core.arrays import FILES, Arrays
 from newkind.core.atomic import write_text
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "model.json"
 FOLDER = "model"  # inside a run
 TRAINING_TEMPERATURE = 0.1
+
+# The fields of format version 1.
+_FIRST_FIELDS = {
+    *("format_version", "run_id", "backbone", "preprocessing"),
+    *("graphs", "agreement", "clusters", "calibration"),
+}
+_FIRST_CALIBRATION = {"temperature", "held_out_images", "familiar_above", "cluster_mix"}
+_FIRST_PREPROCESSING = {"size", "framing", "crop_fraction"}
 
 Precision = Literal["fp32", "fp16", "int8"]
 Status = Literal["old", "new"]
@@ -56,6 +74,17 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     cluster_mix: tuple[float, ...] = ()  # of the unlabelled images
 
 
+class Head(BaseModel, frozen=True):
+    """A linear classifier on the embedding, refitted after training, that replaces the scores."""
+
+    arrays: Arrays  # `weights` [K, D] and `bias` [K]
+    graph_clusters: tuple[Cluster, ...]  # what the card has without it
+    graph_calibration: Calibration
+
+    def scores(self, embeddings: np.ndarray) -> np.ndarray:
+        return embeddings @ self.arrays["weights"].T + self.arrays["bias"]
+
+
 class ModelCard(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     run_id: str
@@ -65,6 +94,23 @@ class ModelCard(BaseModel, frozen=True):
     agreement: dict[Precision, Agreement] = Field(default_factory=dict)  # refused ones too
     clusters: tuple[Cluster, ...] = Field(min_length=1)  # one a prototype, in the scores' order
     calibration: Calibration = Calibration()
+    head: Head | None = None
+
+    @model_serializer(mode="wrap")
+    def _in_the_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model that uses nothing new stays in version 1: same id, and any release opens it."""
+        content = serialize(self) | {"format_version": 1}
+        for part, written, first_fields in (
+            (self, content, _FIRST_FIELDS),
+            (self.calibration, content["calibration"], _FIRST_CALIBRATION),
+            (self.preprocessing, content["preprocessing"], _FIRST_PREPROCESSING),
+        ):
+            for name in written.keys() - first_fields:
+                if getattr(part, name) == type(part).model_fields[name].default:
+                    del written[name]
+                else:
+                    content["format_version"] = FORMAT_VERSION
+        return content
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -81,12 +127,42 @@ class ModelCard(BaseModel, frozen=True):
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:8]
 
+    def with_head(
+        self,
+        weights: np.ndarray,
+        bias: np.ndarray,
+        clusters: Sequence[Cluster],
+        calibration: Calibration,
+    ) -> "ModelCard":
+        """This model, answering with `embeddings @ weights.T + bias`: a row for each cluster."""
+        if weights.ndim != 2 or not weights.shape[:1] == bias.shape == (len(clusters),):
+            raise ValueError(f"{weights.shape} and {bias.shape} for {len(clusters)} clusters")
+        if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
+            raise ValueError("the head is not finite")
+        plain = self.without_head()
+        head = Head(
+            arrays=Arrays.of(weights=weights.astype(np.float32), bias=bias.astype(np.float32)),
+            graph_clusters=plain.clusters,
+            graph_calibration=plain.calibration,
+        )
+        changes = {"head": head, "clusters": clusters, "calibration": calibration}
+        return ModelCard(**dict(self) | changes)
+
+    def without_head(self) -> Self:
+        if self.head is None:
+            return self
+        graph = {"clusters": self.head.graph_clusters, "calibration": self.head.graph_calibration}
+        return self.model_copy(update={"head": None, **graph})
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read the card of a model folder, or of the run that holds one."""
         file = model_folder(folder) / FILE
         try:
-            return parse_versioned(cls, file.read_bytes(), file)
+            card = parse_versioned(cls, file.read_bytes(), file)
+            for arrays in card._arrays():
+                arrays.read(file.parent)
+            return card
         except (FileNotFoundError, NotADirectoryError):
             raise UserError(
                 f"{folder} is not a model: it has no {FILE}. Give the folder of a finished run, "
@@ -101,7 +177,16 @@ class ModelCard(BaseModel, frozen=True):
             ) from error
 
     def save(self, folder: Path) -> None:
-        write_text(model_folder(folder) / FILE, self.model_dump_json(indent=2) + "\n")
+        """Replacing `model.json` is the one step that a reader, or a crash, can see."""
+        folder = model_folder(folder)
+        for arrays in self._arrays():
+            arrays.write(folder)
+        write_text(folder / FILE, self.model_dump_json(indent=2) + "\n")
+        for file in set(folder.glob(FILES)) - {folder / a.file_name for a in self._arrays()}:
+            file.unlink(missing_ok=True)
+
+    def _arrays(self) -> list[Arrays]:
+        return [self.head.arrays] if self.head else []
 
 
 def model_folder(path: Path) -> Path:

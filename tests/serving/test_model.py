@@ -50,7 +50,7 @@ def test_an_answer_does_not_depend_on_batch_mates(colour_run, precision):
         (lambda m: (m / "model.json").unlink(), "is not a model"),
         (lambda m: (m / "model.json").write_text('{"run_id'), "model.json is damaged"),
         (lambda m: (m / "model.json").write_text("[]"), "model.json is damaged"),
-        (lambda m: (m / "model.json").write_text('{"format_version": 2}'), "Upgrade newkind"),
+        (lambda m: (m / "model.json").write_text('{"format_version": 3}'), "Upgrade newkind"),
         (lambda m: (m / "model.onnx").unlink(), "model.onnx is missing"),
         (lambda m: (m / "model.onnx").write_bytes(b"cut"), "does not match its checksum"),
         (lambda m: edit_card(m, lambda c: c["clusters"].pop()), "number of clusters"),
