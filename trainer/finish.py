@@ -66,6 +66,7 @@ def write_results(
         clusters=_final_clusters(config.model.classes, data, feed, student, world),
         class_count=class_count,
         previous_run=str(data.previous.resolve()) if data.previous else None,
+        temperature=config.objective.student_temperature,
         parts=world.size,
     )
     world.on_main(lambda: results.write_summary(run, summary, prototypes))

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from newkind.core.atomic import replacing, write_text
-from newkind.core.card import Cluster
+from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
@@ -51,6 +51,7 @@ class Summary(BaseModel, frozen=True):
     class_count: ClassCount | None = None  # None when the count was given
     previous_run: str | None = None  # the folder of the round before
     parts: int
+    temperature: float = TRAINING_TEMPERATURE  # that the scores were fitted at
     grouped: bool = False  # whether some images share a group
 
 

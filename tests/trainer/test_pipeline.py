@@ -118,7 +118,7 @@ def test_mistakes_are_named_before_any_work(change, message, values, quickly, tm
 
 def test_a_cache_that_would_fill_the_disk_is_refused(values, quickly, monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "free_bytes", lambda _: 1000)
-    with pytest.raises(UserError, match=r"Caching 3 views needs 235\.0 kB"):
+    with pytest.raises(UserError, match=r"Caching 3 views needs 248\.1 kB"):
         quickly(values | {"data.cache": str(tmp_path / "cache")})
     quickly(values | {"data.cached_views": 0})  # the advice works in the same folder
 

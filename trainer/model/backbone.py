@@ -4,6 +4,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from newkind.core.errors import UserError
@@ -11,21 +12,30 @@ from newkind.trainer.model.class_token import ClassTokenBlock, Standardise, can_
 
 
 class Prefix(nn.Module):
-    """uint8 images [B, S, S, 3] -> the tokens that the tail starts from, [B, T, D]."""
+    """uint8 images [B, S, S, 3] -> the tokens that the tail starts from, [B, T, D].
+
+    The last rows are the mean patch token after each of `middle_blocks`, counted from 1. They keep
+    the texture and shape that later blocks trade for meaning.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, vit: Any, finish: nn.Module) -> None:
+    def __init__(self, vit: Any, finish: nn.Module, middle_blocks: tuple[int, ...] = ()) -> None:
         super().__init__()
-        self.vit, self.finish = vit, finish
+        self.vit, self.finish, self.middle_blocks = vit, finish, middle_blocks
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(vit.pretrained_cfg[name]).view(3, 1, 1))
         self.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = (images.permute(0, 3, 1, 2).float() - self.mean) / self.std
-        return self.finish(self.vit.forward_features(pixels))
+        if not self.middle_blocks:
+            return self.finish(self.vit.forward_features(pixels))
+        indices = [block - 1 for block in self.middle_blocks]
+        tokens, middle = self.vit.forward_intermediates(pixels, indices, output_fmt="NLC")
+        means = [F.layer_norm(one, one.shape[-1:]).mean(dim=1, keepdim=True) for one in middle]
+        return torch.cat([self.finish(tokens), *means], dim=1)
 
     def fingerprint(self) -> str:
         """Changes whenever the output for some image would."""
@@ -41,14 +51,27 @@ class Prefix(nn.Module):
 class Tail(nn.Module):
     """The prefix's tokens [B, T, D] -> the final class token, [B, D]."""
 
-    def __init__(self, blocks: list[nn.Module], norm: nn.Module, width: int) -> None:
+    def __init__(
+        self,
+        blocks: list[nn.Module],
+        norm: nn.Module,
+        width: int,
+        middle_blocks: tuple[int, ...] = (),
+    ) -> None:
         super().__init__()
         self.blocks = nn.Sequential(*blocks)
         self.norm = norm.requires_grad_(False)  # the papers train whole blocks only
-        self.width = width
+        self.width, self.middle_blocks = width, middle_blocks
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.norm(self.blocks(tokens)[:, 0])
+        return self.norm(self.blocks(tokens[:, : self._own_rows(tokens)])[:, 0])
+
+    def middle(self, tokens: Tensor) -> Tensor:
+        """[B, M, D] the rows that the prefix took from its middle blocks."""
+        return tokens[:, self._own_rows(tokens) :]
+
+    def _own_rows(self, tokens: Tensor) -> int:
+        return tokens.shape[1] - len(self.middle_blocks)
 
 
 class PlainBlock(nn.Module):
@@ -90,10 +113,16 @@ def split(vit: Any, *, image_size: int, trained_blocks: int) -> Backbone:
         else:
             blocks[-1:] = [standardise, ClassTokenBlock(last)]
 
+    depth = len(vit.blocks)
+    quarters = {depth * quarter // 4 for quarter in (1, 2, 3)}
+    middle = tuple(sorted(block for block in quarters if 0 < block <= depth - trained_blocks))
+
     # Models that pool their patches have their final norm in `fc_norm`.
     norm = nn.Sequential(vit.norm, getattr(vit, "fc_norm", nn.Identity()))
     vit.blocks, vit.norm, vit.fc_norm = vit.blocks[:-trained_blocks], nn.Identity(), nn.Identity()
-    return Backbone(Prefix(vit, finish).eval(), Tail(blocks, norm, vit.embed_dim).eval())
+    return Backbone(
+        Prefix(vit, finish, middle).eval(), Tail(blocks, norm, vit.embed_dim, middle).eval()
+    )
 
 
 @torch.no_grad()
