@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from typing import Literal
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -28,7 +29,7 @@ FORMATS = {
 }
 EXTENSIONS: frozenset[str] = frozenset(e for group in FORMATS.values() for e in group)
 
-_UPRIGHT = {
+_UPRIGHT: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -37,6 +38,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_MAIN_TAGS = (ExifTags.Base.Orientation, ExifTags.Base.Make, ExifTags.Base.Model)
 _PADDING = (124, 116, 104)  # ImageNet's mean colour, which backbones normalise to zero
 _MAX_ASPECT = 2  # a canvas keeps this much of a panorama
 
@@ -54,6 +56,11 @@ class ImageTooLarge(ImageError):
     """The image has more pixels than the limit. Nothing was decoded."""
 
 
+class Picture(NamedTuple):
+    image: Image.Image
+    exif: dict[int, object]  # by tag number
+
+
 def decode(
     data: bytes, min_side: int | None = None, *, max_pixels: int = MAX_PIXELS
 ) -> Image.Image:
@@ -61,6 +68,13 @@ def decode(
 
     With `min_side`, a large image may come back reduced, its short side no smaller than that.
     """
+    return read_picture(data, min_side, max_pixels=max_pixels).image
+
+
+def read_picture(
+    data: bytes, min_side: int | None = None, *, max_pixels: int = MAX_PIXELS
+) -> Picture:
+    """`decode`, with what the file says about itself."""
     kind = "image"
     try:
         image = _open(data, max_pixels)
@@ -69,7 +83,8 @@ def decode(
             image.draft(None, (min_side, min_side))
         mend_png_key(image)
         image.load()
-        turn = _turn(image)  # after loading, which already turns a TIFF
+        exif = _exif(image)  # after loading, which already turns a TIFF
+        turn = _UPRIGHT.get(exif.get(ExifTags.Base.Orientation, 1))
         shrink = max(1, min(image.size) // min_side) if min_side else 1
         shown = to_srgb(image, shrink)
     except ImageError:
@@ -80,7 +95,7 @@ def decode(
         raise ImageError(f"the {kind} is damaged: {' '.join(str(error).split())[:200]}") from error
     shown = shown.copy() if shown is image and turn is None else shown
     shown.info = {}  # or saving it would write the orientation and the profile again
-    return shown if turn is None else shown.transpose(turn)
+    return Picture(shown if turn is None else shown.transpose(turn), exif)
 
 
 def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
@@ -106,11 +121,13 @@ def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     return image
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # viewers show a picture whose EXIF is junk as it is stored
-        return None
+def _exif(image: Image.Image) -> dict[int, object]:
+    tags: dict[int, object] = {}
+    with suppress(Exception):  # viewers show a picture whose EXIF is junk as it is stored
+        exif = image.getexif()
+        tags |= {tag: exif[tag] for tag in _MAIN_TAGS if tag in exif}
+        tags = exif.get_ifd(ExifTags.IFD.Exif) | tags
+    return tags
 
 
 class Preprocessing(BaseModel, frozen=True):

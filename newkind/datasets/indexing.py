@@ -20,7 +20,7 @@ from braceexpand import braceexpand
 from newkind.core import images, storage
 from newkind.core.errors import UserError
 from newkind.core.parallel import ordered_map
-from newkind.datasets import audit, inputs, shard_folder, shard_writer, sources
+from newkind.datasets import audit, inputs, shard_folder, shard_writer, sources, traits
 from newkind.datasets.manifest import Manifest, ShardEntry, locate
 from newkind.datasets.packing import Progress
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
@@ -195,7 +195,7 @@ def _add_sample(
             files = {k: content(m, MAX_LABEL_BYTES) for k, m in members.items() if k in _LABELS}
             label = _label(files, label_key)
         data = content(member, sources.MAX_FILE_BYTES)
-        images.decode(data, 1)
+        found = traits.measure(images.read_picture(data, traits.LEAST_SIDE))
     except ValueError as error:
         scan.broken.append(Broken(path_of(member), label, str(error)))
         return
@@ -203,7 +203,7 @@ def _add_sample(
     record = Record(
         member.offset_data, len(data), UNLABELLED, checksum, checksum, 0, path_of(member), ""
     )
-    scan.images.append((record, label))
+    scan.images.append((record._replace(traits=found), label))
 
 
 def _label(files: dict[str, bytes], key: str) -> str | None:

@@ -28,6 +28,7 @@ class Item(NamedTuple):
     stamp: str = ""
     secret: bool = False  # the url would give away the class of an unlabelled image
     render: Callable[[], bytes] | None = None  # for an image that is not a file
+    group: str = ""
 
 
 @dataclass
@@ -47,7 +48,7 @@ def collect(
             f"--labelled and --unlabelled are both {labelled}. Give two folders; one may lie "
             "inside the other."
         )
-    pile = sources.scan(unlabelled, [labelled, *exclude])
+    pile, groups = _pile(unlabelled, [labelled, *exclude])
     if _is_table(labelled):
         inputs = _from_table(labelled, unlabelled)
         pile.images = _not_listed(pile.images, inputs)
@@ -59,9 +60,24 @@ def collect(
             f"There is no unlabelled image in {unlabelled}{found}. Give a folder of images to sort."
         )
     inputs.notes += check_labels({item.label or "" for item in inputs.items}, keep_going)
-    inputs.items += [Item(image.path, None, image.url, image.stamp) for image in pile.images]
+    inputs.items += [
+        Item(path, None, url, stamp, group=groups.get(path, "")) for path, url, stamp in pile.images
+    ]
     inputs.left_out += pile.others
     return inputs
+
+
+def _pile(location: str, exclude: Sequence[str]) -> tuple[sources.Listing, dict[str, str]]:
+    """The unlabelled images, and the group of each path."""
+    if sources.extension(storage.shown(location)) not in _TABLE_EXTENSIONS:
+        return sources.scan(location, exclude), {}
+    rows = [row for row in _read_rows(location, ["path"]) if row["path"]]
+    finder = _Finder(location, str(Path.cwd()), [row["path"] for row in rows[:200]])
+    found = {
+        sources.Source(_portable(row["path"]), *finder.find(row.verbatim("path"), row["path"]))
+        for row in rows
+    }
+    return sources.Listing(sorted(found)), {_portable(row["path"]): row["group"] for row in rows}
 
 
 def check_labels(labels: set[str], keep_going: bool) -> list[str]:
@@ -125,7 +141,7 @@ def _from_class_folders(root: str, exclude: Sequence[str]) -> Inputs:
 
 
 def _from_table(location: str, unlabelled: str) -> Inputs:
-    rows = _read_rows(location)
+    rows = _read_rows(location, ["path", "label"])
     finder = _Finder(location, unlabelled, [row["path"] for row in rows[:200]])
     inputs = Inputs()
     items: dict[tuple[str, str], Item] = {}
@@ -138,23 +154,25 @@ def _from_table(location: str, unlabelled: str) -> Inputs:
             inputs.left_out.append(Skip(row["path"], f"no label on {where}"))
             continue
         url, stamp = finder.find(row.verbatim("path"), row["path"])
-        items.setdefault((url, label), Item(_portable(row["path"]), label, url, stamp))
+        items.setdefault(
+            (url, label), Item(_portable(row["path"]), label, url, stamp, group=row["group"])
+        )
     if not items:
         raise UserError(f"{storage.shown(location)} has no row with a label. Add some.")
     inputs.items = list(items.values())
     return inputs
 
 
-def _read_rows(location: str) -> list[tables.Row]:
+def _read_rows(location: str, columns: Sequence[str]) -> list[tables.Row]:
     if not storage.is_remote(location):
-        return tables.read_table(Path(location), ["path", "label"])
+        return tables.read_table(Path(location), columns, ["group"])
     try:
         data = storage.read(location, tables.MAX_BYTES)
     except OSError as error:
         raise UserError(
             f"Cannot read {storage.shown(location)}: {storage.describe(error)}. Check the address."
         ) from error
-    return tables.parse_table(data, storage.shown(location), ["path", "label"])
+    return tables.parse_table(data, storage.shown(location), columns, ["group"])
 
 
 def _not_listed(pile: list[sources.Source], inputs: Inputs) -> list[sources.Source]:

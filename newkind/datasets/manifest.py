@@ -9,7 +9,7 @@ from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.versions import parse_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.csv"
 

@@ -168,9 +168,23 @@ class _Packer:
         if any(shard_writer.edited(pairs, self._threads)):
             return
         current = [
-            record._replace(stamp=shard_writer.stamp_of(item), source=shard_writer.source_of(item))
+            record._replace(
+                stamp=shard_writer.stamp_of(item),
+                source=shard_writer.source_of(item),
+                group=item.group,
+            )
             for record, item in pairs
         ]
+        if not any(
+            record.traits.flags for record in records
+        ):  # Format 1. Only the index is written again.
+            loaded = ordered_map(
+                lambda pair: shard_writer.load(pair[1], self._max_side), pairs, self._threads
+            )
+            current = [
+                record._replace(traits=sample.traits) if isinstance(sample, Sample) else record
+                for record, sample in zip(current, loaded, strict=True)
+            ]
         if current != records:
             index = ShardIndex.of(current)
             entry = entry.model_copy(update={"index_sha256": index.save(self._out)})

@@ -82,7 +82,7 @@ def existing_entries(out: str, previous: Manifest | None) -> list[ShardEntry]:
 def open_if_whole(out: str, entry: ShardEntry) -> IndexedShard | None:
     try:
         if storage.size(storage.join(out, entry.file)) == entry.bytes:
-            return IndexedShard(entry, ShardIndex.load(out, entry))
+            return IndexedShard(entry, ShardIndex.load(out, entry, details=True))
     except storage.Unreachable:
         raise
     except (FileNotFoundError, UserError):

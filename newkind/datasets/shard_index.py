@@ -3,16 +3,20 @@
 import gzip
 import hashlib
 import io
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from newkind.core import storage
+from newkind.core.boxes import split_name
 from newkind.core.errors import UserError
 from newkind.datasets.manifest import ShardEntry, index_file
+from newkind.datasets.traits import Traits
 
 UNLABELLED = -1
 ROW = np.dtype(
@@ -25,6 +29,8 @@ ROW = np.dtype(
         ("stamp", "<u8"),
     ]
 )
+DETAIL = np.dtype([("time", "<f8"), ("hash", "<u8"), ("flags", "u1"), ("box", "<i4", 4)])
+_NO_BOX = (-1, -1, -1, -1)
 
 
 class Record(NamedTuple):
@@ -36,6 +42,8 @@ class Record(NamedTuple):
     stamp: int  # of the original's size and times; 0 where unknown
     path: str
     source: str  # where the original was; empty where there is none to tell
+    group: str = ""
+    traits: Traits = Traits()
 
 
 def hash64(data: bytes) -> int:
@@ -72,53 +80,108 @@ class Strings:
 
 
 @dataclass(frozen=True)
+class ShardDetails:
+    """The part of an index that reading images does not need. Format 1 lacks it."""
+
+    rows: np.ndarray  # [n] of DETAIL
+    groups: Strings
+    cameras: Strings
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "ShardDetails":
+        def row(record: Record) -> tuple:
+            time, _, hash, flags = record.traits
+            box = split_name(record.path)[1] or _NO_BOX
+            return math.nan if time is None else time, hash, flags, box
+
+        return cls(
+            np.array(list(map(row, records)), DETAIL),
+            Strings.of(record.group for record in records),
+            Strings.of(record.traits.camera for record in records),
+        )
+
+    @classmethod
+    def load(cls, location: str, entry: ShardEntry) -> "ShardDetails":
+        with _open(location, entry) as arrays:
+            return cls._from(arrays, entry.images)
+
+    @classmethod
+    def _from(cls, arrays: NpzFile, images: int) -> "ShardDetails":
+        if "details" in arrays:
+            return cls(arrays["details"], *_strings(arrays, "groups", "cameras"))
+        empty = Strings.of([""] * images)
+        return cls(np.array([(math.nan, 0, 0, _NO_BOX)], DETAIL).repeat(images), empty, empty)
+
+    def traits(self) -> list[Traits]:
+        columns = zip(self.rows.tolist(), self.cameras.all(), strict=True)
+        return [
+            Traits(None if math.isnan(time) else time, camera, hash, flags)
+            for (time, hash, flags, _), camera in columns
+        ]
+
+
+@dataclass(frozen=True)
 class ShardIndex:
     rows: np.ndarray  # [n] of ROW
     paths: Strings
     sources: Strings
+    details: ShardDetails | None = None
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "ShardIndex":
         return cls(
-            np.array([record[:-2] for record in records], ROW),
+            np.array([record[: len(ROW)] for record in records], ROW),
             Strings.of(record.path for record in records),
             Strings.of(record.source for record in records),
+            ShardDetails.of(records),
         )
 
     @classmethod
-    def load(cls, location: str, entry: ShardEntry) -> "ShardIndex":
-        url = storage.join(location, entry.index_file)
-        try:
-            data = storage.read(url)
-        except OSError as error:
-            problem = f"cannot be read ({storage.describe(error)})"
-        else:
-            if hashlib.sha256(data).hexdigest() == entry.index_sha256:
-                with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-                    paths, sources = (Strings(arrays[k].tobytes()) for k in ("paths", "sources"))
-                    return cls(arrays["rows"], paths, sources)
-            problem = "has been altered"
-        raise UserError(
-            f"{storage.shown(url)}, the index of {storage.shown(entry.file)}, {problem}. "
-            "Copy the whole folder again, or repeat the `newkind pack` or `newkind index` command."
-        )
+    def load(cls, location: str, entry: ShardEntry, *, details: bool = False) -> "ShardIndex":
+        with _open(location, entry) as arrays:
+            paths, sources = _strings(arrays, "paths", "sources")
+            more = ShardDetails._from(arrays, entry.images) if details else None
+            return cls(arrays["rows"], paths, sources, more)
 
     def save(self, location: str) -> str:
         """Write the index under the name that its SHA-256 gives it, and return that hash."""
+        arrays: dict[str, Any] = {"rows": self.rows}
+        strings = {"paths": self.paths, "sources": self.sources}
+        if self.details:
+            arrays["details"] = self.details.rows
+            strings |= {"groups": self.details.groups, "cameras": self.details.cameras}
+        arrays |= {key: np.frombuffer(value.compressed, np.uint8) for key, value in strings.items()}
         buffer = io.BytesIO()
-        np.savez(
-            buffer,
-            rows=self.rows,
-            paths=np.frombuffer(self.paths.compressed, np.uint8),
-            sources=np.frombuffer(self.sources.compressed, np.uint8),
-        )
+        np.savez(buffer, **arrays)
         sha256 = hashlib.sha256(buffer.getvalue()).hexdigest()
         storage.write(storage.join(location, index_file(sha256)), buffer.getvalue())
         return sha256
 
     def records(self) -> list[Record]:
-        columns = zip(self.rows.tolist(), self.paths.all(), self.sources.all(), strict=True)
-        return [Record._make((*row, path, source)) for row, path, source in columns]
+        columns: list[list] = [self.rows.tolist(), self.paths.all(), self.sources.all()]
+        if self.details:
+            columns += [self.details.groups.all(), self.details.traits()]
+        return [Record(*row, *rest) for row, *rest in zip(*columns, strict=True)]
+
+
+def _open(location: str, entry: ShardEntry) -> NpzFile:
+    url = storage.join(location, entry.index_file)
+    try:
+        data = storage.read(url)
+    except OSError as error:
+        problem = f"cannot be read ({storage.describe(error)})"
+    else:
+        if hashlib.sha256(data).hexdigest() == entry.index_sha256:
+            return np.load(io.BytesIO(data), allow_pickle=False)
+        problem = "has been altered"
+    raise UserError(
+        f"{storage.shown(url)}, the index of {storage.shown(entry.file)}, {problem}. "
+        "Copy the whole folder again, or repeat the `newkind pack` or `newkind index` command."
+    )
+
+
+def _strings(arrays: NpzFile, *keys: str) -> list[Strings]:
+    return [Strings(arrays[key].tobytes()) for key in keys]
 
 
 class IndexedShard(NamedTuple):

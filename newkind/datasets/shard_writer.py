@@ -13,7 +13,7 @@ from PIL import Image
 from newkind.core import images, storage
 from newkind.core.cpus import cpu_count
 from newkind.core.parallel import ordered_map
-from newkind.datasets import sources
+from newkind.datasets import sources, traits
 from newkind.datasets.inputs import Item
 from newkind.datasets.manifest import ShardEntry
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     data: bytes
     extension: str
     digest: int
+    traits: traits.Traits
 
 
 class Broken(NamedTuple):
@@ -54,13 +55,14 @@ def load(item: Item, max_side: int | None) -> Sample | Broken:
         reason = "there is no such file" if isinstance(data, FileNotFoundError) else None
         return Broken(item.path, item.label, reason or f"cannot be read: {storage.describe(data)}")
     try:
-        image = images.decode(data, (max_side or 0) + 1)
+        picture = images.read_picture(data, max((max_side or 0) + 1, traits.LEAST_SIDE))
     except images.ImageError as error:
         return Broken(item.path, item.label, str(error))
-    if max_side and (copy := _smaller_copy(image, max_side)) and len(copy) < len(data):
-        return Sample(item, copy, ".jpg", hash64(data))
+    found = traits.measure(picture)
+    if max_side and (copy := _smaller_copy(picture.image, max_side)) and len(copy) < len(data):
+        return Sample(item, copy, ".jpg", hash64(data), found)
     extension = _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
-    return Sample(item, data, extension, hash64(data))
+    return Sample(item, data, extension, hash64(data), found)
 
 
 def edited(pairs: Iterable[tuple[Record, Item]], threads: int) -> Iterator[str]:
@@ -149,7 +151,7 @@ def _write_tar(
         path.open("wb") as file,
         TarWriter(file, user=OWNER, group=OWNER, encoder=False, mtime=0) as writer,
     ):
-        for number, (item, data, extension, digest) in enumerate(samples, first_id):
+        for number, (item, data, extension, digest, found) in enumerate(samples, first_id):
             key, label = f"{number:09d}", numbers[item.label]
             offset = writer.tarstream.offset + tarfile.BLOCKSIZE  # a USTAR header is one block
             writer.write({"__key__": key, extension[1:]: data})
@@ -165,6 +167,8 @@ def _write_tar(
                     stamp_of(item),
                     item.path,
                     source_of(item),
+                    item.group,
+                    found,
                 )
             )
     return records

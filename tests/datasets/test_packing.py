@@ -232,7 +232,7 @@ def test_damaged_indexes_and_newer_formats_are_refused(root):
         Dataset(root / "shards")
     pack_root(root)
     assert contents(root / "shards") == on_disk(root)
-    (root / "shards/manifest.json").write_text(json.dumps({"format_version": 2}))
+    (root / "shards/manifest.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(UserError, match="Upgrade newkind"):
         Dataset(root / "shards")
 
