@@ -32,10 +32,10 @@ def spawn(work, *arguments, ranks=1, log=None, launched=False):
     return processes
 
 
-def statuses(processes):
+def statuses(processes, seconds=300):
     try:
         for process in processes:
-            process.join(300)
+            process.join(seconds)
         return [process.exitcode for process in processes]
     finally:
         for process in processes:

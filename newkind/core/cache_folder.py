@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import filelock
+
 DESCRIPTION = "views.json"
-SPOOL = "spool"
+SPOOL = "spool"  # where the first release kept copies of remote shards
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,24 @@ class Entry:
     @cached_property
     def bytes(self) -> int:
         return sum(part.stat().st_size for part in self.folder.rglob("*") if part.is_file())
+
+    def clear(self) -> bool:
+        """Delete it, unless a running job holds it."""
+        for file in self.folder.glob("*.lock"):
+            try:
+                filelock.FileLock(file).acquire(timeout=0).lock.release()
+            except filelock.Timeout:
+                return False
+        shutil.rmtree(self.folder)
+        return True
+
+
+def hold(folder: Path) -> filelock.BaseFileLock:
+    """Keep `Entry.clear` off the folder for as long as the result lives."""
+    lock = filelock.FileLock(folder / f"{uuid.uuid4().hex}.lock", thread_local=False)
+    with suppress(OSError):  # a finished cache may be read-only
+        lock.acquire()
+    return lock
 
 
 def cache_root(configured: str | Path | None = None) -> Path:

@@ -1,4 +1,4 @@
-"""Turning what the user can fix into one message and exit status 2."""
+"""One message in place of a traceback: status 2 for a mistake, 1 for a failure that may pass."""
 
 import errno
 import io
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from newkind.core.errors import UserError
+from newkind.core.errors import TransientError, UserError
 
 USER_ERROR_STATUS = 2
 TRAIN_EXTRA = {
@@ -24,13 +24,9 @@ _FIXES = {
 }
 
 
-class LostContact(Exception):
-    """Another rank is gone. Nobody's mistake, so a scheduler should start the job again."""
-
-
 def explain(error: BaseException) -> str | None:
     """The message for an error that the user can fix; None for a fault of ours."""
-    if isinstance(error, UserError | LostContact):
+    if isinstance(error, UserError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and (error.name or "").split(".")[0] in TRAIN_EXTRA:
         return (
@@ -53,4 +49,4 @@ def explained() -> Iterator[None]:
         if (message := explain(error)) is None:
             raise
         print(f"error: {message}", file=sys.stderr, flush=True)
-        sys.exit(1 if isinstance(error, LostContact) else USER_ERROR_STATUS)
+        sys.exit(1 if isinstance(error, TransientError) else USER_ERROR_STATUS)

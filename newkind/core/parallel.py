@@ -1,9 +1,11 @@
 """Work on several threads, with results in order and bounded memory."""
 
+import queue
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,3 +42,33 @@ def ordered_map(function: Callable[[T], R], values: Iterable[T], threads: int) -
             yield running.popleft().result()
     finally:
         pool.shutdown(wait=not (running or failures), cancel_futures=True)
+
+
+def read_ahead(values: Iterable[T], count: int) -> Generator[T, None, None]:
+    """Go through `values` on a thread of its own, at most `count` ahead of the consumer.
+
+    The thread is a daemon, so that a read from a silent server does not hold up the exit.
+    """
+    ready: queue.Queue[Any] = queue.Queue(count)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            for value in values:
+                ready.put((value,))
+                if abandoned.is_set():
+                    return
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    threading.Thread(target=produce, daemon=True).start()
+    try:
+        while (entry := ready.get()) is not None:
+            if isinstance(entry, Exception):
+                raise entry
+            yield entry[0]
+    finally:
+        abandoned.set()
+        while not ready.empty():  # the producer may be waiting for room
+            ready.get()

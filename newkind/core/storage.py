@@ -1,4 +1,4 @@
-"""Files by location: a path, an HTTP(S) URL, or an object store that fsspec knows.
+"""Files by location: a path, or through fsspec an HTTP(S) URL or an object store.
 
 A file that is absent or forbidden raises the usual OSError. A server that does not answer is
 tried again, and then raises Unreachable: callers may skip a file, but must not skip a dead link.
@@ -6,24 +6,24 @@ tried again, and then raises Unreachable: callers may skip a file, but must not 
 
 import errno
 import functools
-import http.client
 import io
 import logging
 import os
 import re
+import shutil
 import stat
 import tempfile
 import time
-import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from newkind.core import atomic
-from newkind.core.errors import UserError
+from newkind.core.errors import TransientError, UserError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -34,13 +34,14 @@ RETRY_PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
 REMOTE_THREADS = 16
 SHARED_SCHEMES = frozenset({"http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf"})
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**18
+_STORE_BLOCK_BYTES = 2**22  # a request each
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, UserError)
 _LOCAL_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
 
 
-class Unreachable(UserError):
+class Unreachable(TransientError):
     """A server kept failing."""
 
 
@@ -94,62 +95,48 @@ def read(location: str, limit: int | None = None) -> bytes:
             raise OSError(errno.EINVAL, "it is not a regular file", location)
         _check_limit(status.st_size, limit)
         return Path(location).read_bytes()
-
-    def attempt() -> bytes:
-        if not is_http(location):
-            data = _store_read(location, limit and limit + 1)
-            _check_limit(len(data), limit)
-            return data
-        buffer = io.BytesIO()
-        _http_copy(location, buffer, limit)
+    if not is_http(location):
+        data = _patiently(location, lambda: _store_read(location, limit and limit + 1))
+        _check_limit(len(data), limit)
+        return data
+    with Download(location) as source, io.BytesIO() as buffer:
+        _check_limit(source.size or 0, limit)
+        while block := source.read(_BLOCK_BYTES):
+            buffer.write(block)
+            _check_limit(buffer.tell(), limit)
         return buffer.getvalue()
 
-    return _patiently(location, attempt)
+
+def stream(location: str, start: int = 0) -> IO[bytes]:
+    """The file from that byte on, to be read in sequence as it arrives."""
+    if is_remote(location):
+        return io.BufferedReader(Download(location, start), _BLOCK_BYTES)
+    file = Path(location).open("rb", buffering=_BLOCK_BYTES)  # noqa: SIM115
+    file.seek(start)
+    return file
 
 
 def read_range(location: str, start: int, length: int) -> bytes | None:
     """Part of a file; None where its server can only send the whole."""
     if not is_remote(location):
-        with Path(location).open("rb") as file:
+        with Path(location).open("rb", buffering=0) as file:
             file.seek(start)
             return file.read(length)
-
-    def attempt() -> bytes | None:
-        if not is_http(location):
-            return _filesystem(location).cat_file(location, start=start, end=start + length)
-        with _request(location, Range=f"bytes={start}-{start + length - 1}") as reply:
-            return reply.read() if reply.status == http.HTTPStatus.PARTIAL_CONTENT else None
-
-    return _patiently(location, attempt)
+    with Download(location, start, start + length) as source:
+        return io.BufferedReader(source).read(length) if source.has_ranges else None
 
 
 def size(location: str) -> int | None:
     """In bytes; None where a server has the file but does not tell."""
     if not is_remote(location):
         return Path(location).stat().st_size
-
-    def attempt() -> int | None:
-        if not is_http(location):
-            return _filesystem(location).size(location)
-        try:
-            reply = _request(location, "HEAD")
-        except (PermissionError, UserError):  # Signed URLs, and some servers, allow only GET.
-            reply = _request(location)
-        with reply:
-            return _content_length(reply)
-
-    return _patiently(location, attempt)
+    with Download(location, stop=1) as source:  # Signed URLs do not allow HEAD.
+        return source.size
 
 
 def download(location: str, to: Path) -> None:
-    def attempt() -> None:
-        if is_http(location):
-            with to.open("wb") as file:
-                _http_copy(location, file)
-        else:
-            _filesystem(location).get_file(location, str(to))
-
-    _patiently(location, attempt)
+    with Download(location) as source, to.open("wb") as file:
+        shutil.copyfileobj(source, file, _BLOCK_BYTES)
 
 
 @contextmanager
@@ -213,8 +200,67 @@ def list_objects(prefix: str) -> dict[str, dict[str, Any]]:
 
 def describe(error: BaseException) -> str:
     """An error's own words, without the number and the path that Python puts around them."""
-    cause = error.reason if isinstance(error, urllib.error.URLError) else error
-    return getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+class Download(io.RawIOBase):
+    """A remote file's bytes as they arrive. A connection that breaks is taken up where it broke."""
+
+    def __init__(self, location: str, start: int = 0, stop: int | None = None) -> None:
+        self._location, self._wanted, self._stop = location, start, stop
+        self._file: Any = None
+        self._at = 0  # behind `_wanted` while a server without ranges sends what we have had
+        self.size: int | None = None  # of the whole file
+        self.has_ranges = True
+        _patiently(location, self._open)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = _patiently(self._location, lambda: self._next(len(buffer)))
+        buffer[: len(block)] = block
+        self._at = self._wanted = self._wanted + len(block)
+        return len(block)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        super().close()
+
+    def _next(self, most: int) -> bytes:
+        if self._file is None:
+            self._open()
+        try:
+            while passed := self._file.read(min(self._wanted - self._at, _BLOCK_BYTES)):
+                self._at += len(passed)
+            return self._file.read(most)
+        except Exception:
+            self._file = None
+            raise
+
+    def _open(self) -> None:
+        filesystem, start = _connect(scheme(self._location), os.getpid()), self._wanted
+        if not is_http(self._location):
+            block = self._stop - start if self._stop else _STORE_BLOCK_BYTES
+            self._file = filesystem.open(self._location, block_size=block)
+            self.size, self._at = self._file.size, self._file.seek(start)
+            return
+        headers = {"Accept-Encoding": "identity"}
+        if start or self._stop:
+            headers["Range"] = f"bytes={start}-{self._stop - 1 if self._stop else ''}"
+        try:
+            # Told no size, fsspec would ask for it, and report a dead server as a missing file.
+            file = filesystem.open(_quoted(self._location), block_size=0, size=1, headers=headers)
+            reply = file.r
+        except Exception as error:
+            if getattr(error, "status", None) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise _translated(error, shown(self._location)) from None
+            file, reply = io.BytesIO(), cast(Any, error)  # the file ends before `start`
+        self.has_ranges = reply.status != HTTPStatus.OK
+        stated = reply.headers.get("Content-Range" if self.has_ranges else "Content-Length", "")
+        self.size = int(total) if (total := stated.rpartition("/")[2]).isdecimal() else None
+        self._file, self._at = file, start if self.has_ranges else 0
 
 
 def _check_limit(length: int, limit: int | None) -> None:
@@ -223,6 +269,7 @@ def _check_limit(length: int, limit: int | None) -> None:
 
 
 def _patiently(location: str, attempt: Callable[[], T]) -> T:
+    """Ours, because fsspec never retries HTTP, and s3fs takes minutes to give up on a dead link."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     pauses = iter(RETRY_PAUSES)
     while True:
@@ -248,44 +295,26 @@ def _patiently(location: str, attempt: Callable[[], T]) -> T:
             time.sleep(pause)
 
 
-def _request(url: str, method: str = "GET", **headers: str) -> http.client.HTTPResponse:
-    """Plain urllib, which is safe in forked workers and tells a dead server from a 404.
-
-    fsspec's HTTP client reports both as a missing file.
-    """
-    try:
-        parts = urllib.parse.urlsplit(url)
-        quoted = parts._replace(path=urllib.parse.quote(parts.path, safe="/%:@!$&'()*+,;=~"))
-        request = urllib.request.Request(quoted.geturl(), method=method, headers=headers)
-        return urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        error.close()
-        answer = f"the server answered {error.code} {error.reason}"
-        if error.code in (404, 410):
-            raise FileNotFoundError(errno.ENOENT, answer, shown(url)) from None
-        if error.code in (401, 403):
-            raise PermissionError(errno.EACCES, answer, shown(url)) from None
-        if error.code in (408, 429) or (error.code >= 500 and error.code != 501):
-            raise ConnectionError(answer) from None
-        raise UserError(f"Cannot read {shown(url)}: {answer}. Check the address.") from None
-    except (ValueError, http.client.InvalidURL) as error:
-        raise UserError(f"{shown(url)} is not a usable URL: {error}") from None
+def _quoted(url: str) -> str:
+    """What is quoted already stays as it is, or a signature would no longer match."""
+    parts, safe = urllib.parse.urlsplit(url), "/%:@!$&'()*+,;=~?[]"
+    path, query = (urllib.parse.quote(part, safe) for part in (parts.path, parts.query))
+    return parts._replace(path=path, query=query).geturl()
 
 
-def _content_length(reply: http.client.HTTPResponse) -> int | None:
-    stated = reply.headers.get("Content-Length", "")
-    return int(stated) if stated.isdecimal() else None
-
-
-def _http_copy(url: str, file: IO[bytes], limit: int | None = None) -> None:
-    with _request(url) as reply:
-        stated = _content_length(reply)
-        _check_limit(stated or 0, limit)
-        while block := reply.read(_BLOCK_BYTES):
-            file.write(block)
-            _check_limit(file.tell(), limit)
-    if stated is not None and file.tell() < stated:
-        raise ConnectionError(f"the connection closed after {file.tell():,} of {stated:,} bytes")
+def _translated(error: Any, url: str) -> Exception:
+    if isinstance(error, ValueError):
+        return UserError(f"{url} is not a usable URL: {shown(str(error))}")
+    if not (status := getattr(error, "status", None)):
+        return ConnectionError(describe(error).partition("?")[0])
+    answer = f"the server answered {status} {error.message}"
+    if status in (404, 410):
+        return FileNotFoundError(errno.ENOENT, answer, url)
+    if status in (401, 403):
+        return PermissionError(errno.EACCES, answer, url)
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return ConnectionError(answer)
+    return UserError(f"Cannot read {url}: {answer}. Check the address.")
 
 
 def _store_read(location: str, end: int | None) -> bytes:
@@ -310,10 +339,16 @@ def _filesystem(location: str) -> Any:
 
 @functools.cache
 def _connect(protocol: str, pid: int) -> Any:
+    import aiohttp
     import fsspec
 
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if protocol in ("http", "https"):
+        timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
+        client = {"raise_for_status": True, "trust_env": True, "requote_redirect_url": False}
+        options |= {"encoded": True, "client_kwargs": client | {"timeout": timeout}}
     try:
-        filesystem = fsspec.filesystem(protocol, use_listings_cache=False, skip_instance_cache=True)
+        filesystem = fsspec.filesystem(protocol, **options)
     except ImportError as error:
         fix = "Run: pip install s3fs" if protocol == "s3" else error
         raise UserError(f"{protocol}:// needs a package that is not installed. {fix}") from error

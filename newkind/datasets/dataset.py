@@ -1,11 +1,15 @@
 """Packed images by row number, from a folder, an HTTP server or an object store."""
 
 import bisect
+import shutil
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -14,9 +18,13 @@ from newkind.core.errors import UserError
 from newkind.core.parallel import ordered_map
 from newkind.datasets.manifest import SKIPPED, Manifest, NoShards, locate
 from newkind.datasets.shard_index import UNLABELLED, ShardIndex, hash64
-from newkind.datasets.spool import Spool
 
 __all__ = ["Dataset", "NoShards", "Shard"]
+
+KEPT_INDEXES = 1024  # those of later shards are read again when they are needed
+
+_recent_index = lru_cache(64)(ShardIndex.load)
+_copies_lock = threading.Lock()
 
 
 class Shard(NamedTuple):
@@ -24,6 +32,7 @@ class Shard(NamedTuple):
     start: int
     stop: int
     sha256: str
+    url: str
 
 
 class Dataset:
@@ -41,22 +50,22 @@ class Dataset:
         self.manifest = manifest = Manifest.load(self.location)
         self.fingerprint = manifest.fingerprint
         self.notes = list(manifest.notes)
-        self._urls = [locate(self.location, entry) for entry in manifest.shards]
-        self._spool = Spool(spool) if any(map(storage.is_remote, self._urls)) else None
-        self._indexes = list(
-            ordered_map(
-                lambda entry: ShardIndex.load(self.location, entry),
-                manifest.shards,
-                storage.threads_for(self.location),
-            )
-        )
-        self._starts = np.cumsum([0, *(len(index.rows) for index in self._indexes)]).tolist()
+        self._starts = np.cumsum([0, *(entry.images for entry in manifest.shards)]).tolist()
         self.shards = tuple(
-            Shard(storage.shown(entry.file), self._starts[at], self._starts[at + 1], entry.sha256)
-            for at, entry in enumerate(manifest.shards)
+            Shard(
+                storage.shown(entry.file), start, stop, entry.sha256, locate(self.location, entry)
+            )
+            for entry, (start, stop) in zip(manifest.shards, pairwise(self._starts), strict=True)
         )
-        self.digests = np.concatenate([index.rows["digest"] for index in self._indexes])
-        stored = np.concatenate([index.rows["label"] for index in self._indexes])
+        self.digests, stored = np.empty(len(self), np.uint64), np.empty(len(self), np.int32)
+        self._indexes: list[ShardIndex] = []
+        load, threads = partial(ShardIndex.load, self.location), storage.threads_for(self.location)
+        indexes = ordered_map(load, manifest.shards, threads)
+        for shard, index in zip(self.shards, indexes, strict=True):
+            self.digests[shard.start : shard.stop] = index.rows["digest"]
+            stored[shard.start : shard.stop] = index.rows["label"]
+            if len(self._indexes) < KEPT_INDEXES:
+                self._indexes.append(index)
         used = sorted(np.unique(stored[stored != UNLABELLED]), key=lambda n: manifest.classes[n])
         self.classes = tuple(manifest.classes[number] for number in used)
         # One entry longer than the classes, so that -1 looks up -1.
@@ -69,13 +78,13 @@ class Dataset:
 
     def path(self, row: int) -> str:
         """Relative to the labelled or unlabelled folder, with forward slashes."""
-        shard, position = self._find(row)
-        return self._indexes[shard].paths[position]
+        shard, position = self.find(row)
+        return self.index(shard).paths[position]
 
     def source(self, row: int) -> str | None:
         """Where the original file was when it was packed."""
-        shard, position = self._find(row)
-        return self._indexes[shard].sources[position] or None
+        shard, position = self.find(row)
+        return self.index(shard).sources[position] or None
 
     @cached_property
     def skipped(self) -> list[tuple[str, str]]:
@@ -89,87 +98,80 @@ class Dataset:
             return [(SKIPPED, f"this list of {self.manifest.skipped:,} skipped files is missing")]
         return [(row.verbatim("path"), row["reason"]) for row in rows]
 
-    def read(self, row: int) -> bytes:
-        """The image file's bytes, checked. A remote shard is downloaded whole, once."""
-        shard, position = self._find(row)
-        offset, size, _, checksum, *_ = self._indexes[shard].rows[position].item()
-        spool = self._spool_for(shard)
-        for _ in range(2 if spool else 1):
-            with self._explaining(shard):
-                data, file_size = self._read_part(shard, offset, size)
-            if len(data) == size and hash64(data) == checksum:
-                return data
-            if spool:  # The damage may be in this machine's copy only.
-                spool.discard(self.manifest.shards[shard])
-        self._check_size(shard, file_size)
-        raise self._damaged(shard, f"has been altered: {self.path(row)!r} fails its checksum")
+    def index(self, shard: int) -> ShardIndex:
+        if shard < len(self._indexes):
+            return self._indexes[shard]
+        return _recent_index(self.location, self.manifest.shards[shard])
 
-    def peek(self, row: int) -> bytes:
-        """`read` for a few scattered rows: fetches only the image, where the server can."""
-        shard, position = self._find(row)
-        spool = self._spool_for(shard)
-        if spool and not spool.path(self.manifest.shards[shard]).exists():
-            offset, size, _, checksum, *_ = self._indexes[shard].rows[position].item()
-            with self._explaining(shard):
-                data = storage.read_range(self._urls[shard], offset, size)
-            if data is not None and hash64(data) == checksum:
-                return data
-        return self.read(row)
+    def read(self, row: int) -> bytes:
+        """The image file's bytes, checked. For scattered rows: training reads in sequence."""
+        shard, position = self.find(row)
+        record, url = self.index(shard).rows[position], self.shards[shard].url
+        offset, size = int(record["offset"]), int(record["size"])
+        with self.explaining(row):
+            data = storage.read_range(url, offset, size)
+            if data is None:
+                with _copies_lock:
+                    (copy := _whole_copy(url, self.shards[shard].sha256)).seek(offset)
+                    data = copy.read(size)
+        if hash64(data) != record["checksum"]:
+            _whole_copy.cache_clear()
+            raise self.damage(row)
+        return data
+
+    peek = read
 
     def check(self) -> None:
         """Raise unless every shard is there at its stated size. Reads no image."""
+        threads = max(storage.threads_for(shard.url) for shard in self.shards)
+        list(ordered_map(self._check_size, range(len(self.shards)), threads))
 
-        def check_one(shard: int) -> None:
-            with self._explaining(shard):
-                self._check_size(shard, storage.size(self._urls[shard]))
-
-        threads = max(map(storage.threads_for, self._urls))
-        list(ordered_map(check_one, range(len(self.shards)), threads))
-
-    def _find(self, row: int) -> tuple[int, int]:
-        if not 0 <= row < len(self):
-            raise IndexError(f"row {row} of {len(self)}")
-        shard = bisect.bisect_right(self._starts, row) - 1
-        return shard, int(row) - self._starts[shard]
-
-    def _spool_for(self, shard: int) -> Spool | None:
-        return self._spool if storage.is_remote(self._urls[shard]) else None
-
-    def _read_part(self, shard: int, offset: int, size: int) -> tuple[bytes, int]:
-        """Those bytes of the tar file, and the size of all of it."""
-        url, spool = self._urls[shard], self._spool_for(shard)
-        while True:
-            path = spool.fetch(url, self.manifest.shards[shard]) if spool else Path(url)
-            try:
-                with path.open("rb", buffering=0) as file:
-                    file.seek(offset)
-                    return file.read(size), file.seek(0, 2)
-            except FileNotFoundError:
-                if not spool:  # Otherwise another process has just needed its room.
-                    raise
-
-    def _check_size(self, shard: int, size: int | None) -> None:
-        stated = self.manifest.shards[shard].bytes
-        if size is not None and size != stated:
-            problem = "is cut off" if size < stated else "has been altered"
-            raise self._damaged(shard, f"{problem}: it has {size:,} bytes, not {stated:,}")
+    def damage(self, row: int) -> UserError:
+        """Why a row's bytes were not found in its shard."""
+        shard, _ = self.find(row)
+        self._check_size(shard)
+        return self._damaged(shard, f"has been altered: {self.path(row)!r} fails its checksum")
 
     @contextmanager
-    def _explaining(self, shard: int) -> Iterator[None]:
+    def explaining(self, row: int) -> Iterator[None]:
+        """Name the row's shard if it turns out to be missing or forbidden."""
+        shard, _ = self.find(row)
         try:
             yield
         except FileNotFoundError as error:
             raise self._damaged(shard, "is missing") from error
         except PermissionError as error:
             raise UserError(
-                f"No access to {error.filename or storage.shown(self._urls[shard])}: "
+                f"No access to {storage.shown(self.shards[shard].url)}: "
                 f"{storage.describe(error)}. Check its permissions and your credentials."
             ) from error
+
+    def find(self, row: int) -> tuple[int, int]:
+        """A row's shard, and its position there."""
+        if not 0 <= row < len(self):
+            raise IndexError(f"row {row} of {len(self)}")
+        shard = bisect.bisect_right(self._starts, row) - 1
+        return shard, int(row) - self._starts[shard]
+
+    def _check_size(self, shard: int) -> None:
+        with self.explaining(self.shards[shard].start):
+            size, stated = storage.size(self.shards[shard].url), self.manifest.shards[shard].bytes
+        if size is not None and size != stated:
+            problem = "is cut off" if size < stated else "has been altered"
+            raise self._damaged(shard, f"{problem}: it has {size:,} bytes, not {stated:,}")
 
     def _damaged(self, shard: int, problem: str) -> UserError:
         again = "delete it and repeat the `newkind pack` command"
         if self.manifest.made_by == "index":
             again = "repeat the `newkind index` command"
-        return UserError(
-            f"The shard {storage.shown(self._urls[shard])} {problem}. Copy it again, or {again}."
-        )
+        url = storage.shown(self.shards[shard].url)
+        return UserError(f"The shard {url} {problem}. Copy it again, or {again}.")
+
+
+@lru_cache(32)
+def _whole_copy(url: str, sha256: str) -> IO[bytes]:
+    """A shard from a server that has no ranges, in a file that goes when it is forgotten."""
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with storage.stream(url) as source:
+        shutil.copyfileobj(source, copy)
+    return copy

@@ -22,14 +22,15 @@ class Joined:
         ]
 
     def read(self, row: int) -> bytes:
-        part, row = self._locate(row)
+        part, row = self.locate(row)
         return part.read(row)
 
     def path(self, row: int) -> str:
-        part, row = self._locate(row)
+        part, row = self.locate(row)
         return part.path(row)
 
-    def _locate(self, row: int) -> tuple[Dataset, int]:
+    def locate(self, row: int) -> tuple[Dataset, int]:
+        """The data set that holds a row, and its number there."""
         index = int(np.searchsorted(self._starts, row, "right")) - 1
         return self._parts[index], row - int(self._starts[index])
 

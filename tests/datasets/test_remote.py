@@ -3,30 +3,29 @@
 import multiprocessing
 import os
 import socket
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from newkind.core import storage
 from newkind.core.errors import UserError
-from newkind.datasets import sources, spool
+from newkind.core.failure import explained
+from newkind.datasets import dataset as dataset_module
+from newkind.datasets import sources
 from newkind.datasets.dataset import Dataset, NoShards
 from newkind.datasets.indexing import index_shards
 from newkind.datasets.packing import pack
 from tests.datasets.folders import contents, on_disk, pack_root, picture, standard
+from tests.http_files import serving
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 SHARD = "labelled-000000.tar"
 
 
 @pytest.fixture(autouse=True)
-def quick_and_contained(monkeypatch, tmp_path):
+def quick_and_contained(monkeypatch):
     monkeypatch.setattr(storage, "RETRY_PAUSES", (0.01, 0.01, 0.01))
-    monkeypatch.setenv("NEWKIND_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv(spool.LIMIT_VARIABLE, raising=False)
+    storage._connect.cache_clear()
 
 
 @pytest.fixture
@@ -35,38 +34,10 @@ def root(tmp_path):
     return tmp_path
 
 
-class Handler(SimpleHTTPRequestHandler):
-    """`python -m http.server`, which has no Range support, and the faults that a test queues."""
-
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        fault = self.server.faults.pop(0) if self.server.faults else None
-        if fault == "hang up":
-            self.send_response(200)
-            self.send_header("Content-Length", "10240")
-            self.end_headers()
-            self.wfile.write(bytes(100))
-        elif fault:
-            self.send_error(fault)
-        else:
-            super().do_GET()
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-
-@pytest.fixture
-def server(root):
-    with Server(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
-        server.requests, server.faults = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+@pytest.fixture(params=[True, False], ids=["ranges", "no ranges"])
+def server(root, request):
+    with serving(root, ranges=request.param) as server:
         yield server
-        server.shutdown()
 
 
 def read_in_forks(dataset, expected, processes=3):
@@ -87,60 +58,47 @@ def all_rows(location):
     return [dataset.read(row) for row in range(len(dataset))]
 
 
-def test_http_without_ranges_and_with_a_token(root, server):
-    dataset = Dataset(f"{server.url}/shards/?token=1")
+def test_http_with_a_token_that_stays_as_it_was_signed(root, server):
+    dataset = Dataset(f"{server.url}/shards/?token=a%2Fb%3D")
     dataset.check()
     assert dataset.fingerprint == Dataset(root / "shards").fingerprint
-    assert dataset.peek(7) == Dataset(root / "shards").read(7)
     assert contents(dataset.location) == on_disk(root)
-    assert all(path.endswith("?token=1") for path in server.requests)
+    assert all(path.endswith("?token=a%2Fb%3D") for path in server.requests)
 
 
 @forks
-def test_processes_share_each_download(root, server):
+def test_forked_processes_read_too(root, server):
     read_in_forks(Dataset(f"{server.url}/shards"), all_rows(root / "shards"))
-    assert sum(path.endswith(".tar") for path in server.requests) == 7
 
 
-@forks
-def test_the_spool_is_bounded_and_clears_dead_downloads(root, server, monkeypatch):
-    monkeypatch.setenv(spool.LIMIT_VARIABLE, "0.000045")
-    (folder := root / "cache/spool").mkdir(parents=True)
-    (folder / "dead.part").write_bytes(bytes(50_000))
-    dataset = Dataset(f"{server.url}/shards")
-    read_in_forks(dataset, all_rows(root / "shards"))
-    for row in range(len(dataset)):
-        dataset.read(row)
-    assert 10_000 < sum(file.stat().st_size for file in folder.iterdir()) <= 45_000
+def test_a_server_without_ranges_sends_each_shard_once(root):
+    with serving(root, ranges=False) as server:
+        dataset = Dataset(f"{server.url}/shards")
+        dataset.read(0)
+        (root / "shards" / SHARD).write_bytes(b"")
+        assert all(dataset.read(row) for row in range(5))
 
 
-def test_passing_faults_are_retried(root, server):
-    dataset = Dataset(f"{server.url}/shards")
+def test_indexes_that_are_not_kept_are_read_again(root, monkeypatch):
+    monkeypatch.setattr(dataset_module, "KEPT_INDEXES", 2)
+    assert contents(root / "shards") == on_disk(root)
+
+
+def test_passing_faults_are_retried_and_a_lasting_one_is_nobodys_mistake(root, server, capsys):
+    url = f"{server.url}/shards/{SHARD}?token=secret"
     server.faults += [503, "hang up", 429]
-    assert dataset.read(0) == Dataset(root / "shards").read(0)
-    server.faults += [503] * 4
-    with pytest.raises(storage.Unreachable, match=r"labelled-000001\.tar.*503"):
-        dataset.read(5)
+    assert storage.read(url) == (root / "shards" / SHARD).read_bytes()
+    for status, faults in {1: [503] * 4, 2: [400]}.items():
+        server.faults += faults
+        with pytest.raises(SystemExit, match=str(status)), explained():
+            storage.read(url)
+        assert f"{SHARD}" in (said := capsys.readouterr().err) and str(faults[0]) in said
+        assert "secret" not in said
 
 
-def test_readers_that_waited_share_a_failure_and_later_ones_try_again(root, server):
-    dataset = Dataset(f"{server.url}/shards")
-    server.faults += [503] * 4
-    with pytest.raises(storage.Unreachable):
-        dataset.read(0)
-    (failure,) = (root / "cache/spool").glob("*.failure")
-    os.utime(failure, (2**32, 2**32))  # as if it came while the next reader waited
-    with pytest.raises(storage.Unreachable, match="503"):
-        dataset.read(0)
-    os.utime(failure, (1, 1))
-    assert dataset.read(0) == Dataset(root / "shards").read(0)
-
-
-def test_a_damaged_local_copy_is_fetched_again(root, server):
-    dataset = Dataset(f"{server.url}/shards")
-    expected = dataset.read(0)
-    next((root / "cache/spool").glob("*.tar")).write_bytes(b"")
-    assert dataset.read(0) == expected
+def test_a_file_over_the_limit_is_refused(server):
+    with pytest.raises(OSError, match="over the limit"):
+        storage.read(f"{server.url}/shards/{SHARD}", 1000)
 
 
 def test_damage_on_the_server_is_named(root, server):
@@ -240,8 +198,8 @@ def test_pack_from_and_to_an_object_store_and_read_it_in_forks(root, s3):
     dataset = Dataset("s3://bucket/out")
     dataset.check()
     assert dataset.skipped == [("empty.png", "the file is empty")]
-    assert dataset.peek(20) == Dataset(root / "s").read(20)
-    assert not list(root.glob("cache/spool/*.tar"))
+    with storage.stream(f"s3://bucket/out/{SHARD}", 700) as stream:
+        assert stream.read() == (root / "s" / SHARD).read_bytes()[700:]
     read_in_forks(dataset, all_rows(root / "s"), processes=2)
 
     s3.pipe_file("bucket/in/unlabelled/3.png", picture(61))

@@ -9,9 +9,11 @@ import hashlib
 import json
 import math
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,9 @@ from rich.filesize import decimal
 from torch import Tensor
 
 from newkind.core.atomic import replacing, write_text
-from newkind.core.cache_folder import DESCRIPTION, free_bytes
-from newkind.core.errors import UserError
+from newkind.core.cache_folder import DESCRIPTION, free_bytes, hold
+from newkind.core.errors import TransientError, UserError
+from newkind.core.parallel import ordered_map
 from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.runtime.distributed import World
 
@@ -29,16 +32,17 @@ FORMAT_VERSION = 1  # raise it when the same key would give other tokens
 CHUNK_IMAGES = 128
 DISK_SHARE = 0.8  # of the free disk, which the cache may take
 DTYPE = torch.float16
+WRITERS = 4  # threads; most of their time is the wait for the disk
 
 
 @dataclass(frozen=True)
 class Chunk:
-    stem: Path
+    stem: str
     start: int  # rows of the data set
     stop: int
 
     def file(self, view: int) -> Path:
-        return self.stem.with_suffix(f".view{view}")
+        return Path(f"{self.stem}.view{view}")
 
 
 class ViewCache:
@@ -58,7 +62,7 @@ class ViewCache:
         self.folder = root / "views" / digest[:16]
         every = [
             Chunk(
-                self.folder / shard.sha256[:24] / f"{start - shard.start:06d}",
+                f"{self.folder}/{shard.sha256[:24]}/{start - shard.start:06d}",
                 start,
                 min(start + CHUNK_IMAGES, shard.stop),
             )
@@ -92,37 +96,54 @@ class ViewCache:
                 )
         return None
 
+    def hold(self) -> None:
+        """Keep `newkind cache --clear` away for as long as this object lives."""
+        self._lock = hold(self.folder)
+
     def build(self, missing: list[tuple[Chunk, int]]) -> Iterator[int]:
-        """Write what is missing, and yield the number of images in each file."""
+        """Write what is missing, and yield the number of images in each file.
+
+        Workers decode, the device computes and threads write, all at the same time.
+        """
         write_text(self.folder / DESCRIPTION, self._description)
         jobs = [(np.arange(chunk.start, chunk.stop), view) for chunk, view in missing]
-        for (chunk, view), tokens in zip(missing, self._encoder.numbered_views(jobs), strict=True):
-            stored = tokens.to(DTYPE).cpu()
-            if not stored.isfinite().all():
-                raise UserError(
-                    "This backbone's tokens do not fit 16 bits, so they cannot be cached. "
-                    "Set data.cached_views to 0."
-                )
-            with replacing(chunk.file(view)) as aside:
-                aside.write_bytes(stored.numpy().data)
-            yield len(stored)
+        files = (chunk.file(view) for chunk, view in missing)
+        writes = starmap(_writer, zip(files, self._encoder.numbered_views(jobs), strict=True))
+        return ordered_map(lambda write: write(), writes, WRITERS)
 
     def reader(self, views: int) -> "CacheReader":
         return CacheReader(self.chunks, views, self._encoder.token_shape)
 
 
+def _writer(file: Path, tokens: Tensor) -> Callable[[], int]:
+    """Start copying the tokens to the host. The result waits for them, and writes them."""
+    tokens = tokens.to(DTYPE)
+    peak = tokens.abs().amax().to("cpu", non_blocking=True)
+    stored = tokens.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream().record_event() if tokens.is_cuda else None
+
+    def write() -> int:
+        if copied:
+            copied.synchronize()
+        if not peak.isfinite():
+            raise UserError(
+                "This backbone's tokens do not fit 16 bits, so they cannot be cached. "
+                "Set data.cached_views to 0."
+            )
+        with replacing(file) as aside:
+            aside.write_bytes(stored.numpy().data)
+        return len(stored)
+
+    return write
+
+
 @dataclass
 class CacheReader:
-    """Maps the files into memory, so the cache may be larger than it."""
+    """Plain reads: maps would run out at 2M images, and end in a bus error if a disk fails."""
 
     chunks: list[Chunk]
     views: int
     token_shape: tuple[int, int]
-
-    @cached_property
-    def maps(self) -> list[list[Tensor]]:
-        """[chunk][view] -> [images, T, D]. Unlike NumPy's maps, these keep no file open."""
-        return [[self._map(chunk, view) for view in range(self.views)] for chunk in self.chunks]
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -137,16 +158,25 @@ class CacheReader:
         """rows [b] and view numbers [v, b] -> [v, b, T, D], in `out` if it is given."""
         if out is None:
             out = torch.empty(*views.shape, *self.token_shape, dtype=DTYPE)
-        places = list(zip(*(part.tolist() for part in self.locate(rows)), strict=True))
-        for targets, numbers in zip(out, views.tolist(), strict=True):
-            for target, (chunk, place), view in zip(targets, places, numbers, strict=True):
-                target.copy_(self.maps[chunk][view][place])
+        chunks, places = self.locate(rows)
+        for targets, numbers in zip(out.numpy(), views.tolist(), strict=True):
+            for target, chunk, place, view in zip(targets, chunks, places, numbers, strict=True):
+                _fill(target, self.chunks[chunk].file(view), place * target.nbytes)
         return out
 
-    def _map(self, chunk: Chunk, view: int) -> Tensor:
-        shape = (chunk.stop - chunk.start, *self.token_shape)
-        file = str(chunk.file(view))
-        return torch.from_file(file, shared=False, size=math.prod(shape), dtype=DTYPE).view(shape)
+    def whole(self, chunk: Chunk, view: int) -> Tensor:
+        """[images, T, D]"""
+        tokens = torch.empty(chunk.stop - chunk.start, *self.token_shape, dtype=DTYPE)
+        _fill(tokens.numpy(), chunk.file(view), 0)
+        return tokens
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return CacheReader, (self.chunks, self.views, self.token_shape)  # a worker maps its own
+
+def _fill(target: np.ndarray, path: Path, offset: int) -> None:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        if file.readinto(target.data) == target.nbytes:
+            return
+    raise TransientError(
+        f"{path} has left the cache, or been cut short, while this job needed it. "
+        "Run the same command again: it builds what is missing, and goes on."
+    )

@@ -3,17 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby, islice, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from newkind.datasets.joined import Images
 from newkind.trainer.data.prefetch import prefetched
+from newkind.trainer.data.stream import Sample, in_order
 from newkind.trainer.data.views import Views
 from newkind.trainer.model.backbone import Prefix
 
 CPU_TOKENS = 2048  # a pass of about this many tokens stays in a CPU's cache
 BLOCK_IMAGES = 128
+
+Block = tuple[np.ndarray, list[int]]  # rows, and the numbers of the views wanted of them
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,16 @@ class Encoder:
             return torch.cat([self.prefix(part) for part in images.split(at_once)])
 
     def numbered_views(self, jobs: Sequence[tuple[np.ndarray, int]]) -> Iterator[Tensor]:
-        """The tokens of each (rows, view number)."""
-        prepare = partial(_numbered, self.views)
-        return map(self.encode, prefetched(prepare, jobs, workers=self.workers, device=self.device))
+        """The tokens of each (rows, view number). Neighbours with the same rows decode once."""
+        same_rows = (list(group) for _, group in groupby(jobs, lambda job: job[0].tobytes()))
+        wanted = [(group[0][0], [view for _, view in group]) for group in same_rows]
+        stacks = prefetched(
+            partial(_lasting, self.views),
+            _read(self.views.dataset, wanted),
+            workers=min(self.workers, len(wanted)),
+            device=self.device,
+        )
+        return (self.encode(images) for stack in stacks for images in stack)
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
         return self.numbered_views([(block, 0) for block in blocks(rows)])
@@ -55,5 +67,14 @@ def blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + BLOCK_IMAGES] for start in range(0, len(rows), BLOCK_IMAGES)]
 
 
-def _numbered(views: Views, job: tuple[np.ndarray, int]) -> np.ndarray:
-    return views.numbered(*job)
+def _read(images: Images, wanted: list[Block]) -> Iterator[tuple[list[Sample], list[int]]]:
+    """Blocks that follow each other in the shards are read in one pass."""
+    turns = [at for at in range(1, len(wanted)) if wanted[at][0][0] <= wanted[at - 1][0][-1]]
+    for start, stop in pairwise([0, *turns, len(wanted)] if wanted else []):
+        samples = in_order(images, np.concatenate([rows for rows, _ in wanted[start:stop]]))
+        for rows, views in wanted[start:stop]:
+            yield list(islice(samples, len(rows))), views
+
+
+def _lasting(views: Views, job: tuple[list[Sample], list[int]]) -> np.ndarray:
+    return views.lasting(*job)

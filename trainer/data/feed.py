@@ -1,17 +1,21 @@
 """The two ways for images to reach the tail: streamed through the frozen blocks, or cached."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from newkind.core.errors import UserError
+from newkind.core.parallel import ordered_map
 from newkind.core.progress import progress
-from newkind.trainer.data.cache import DTYPE, CacheReader, ViewCache
+from newkind.trainer.data import stream
+from newkind.trainer.data.cache import DTYPE, ViewCache
 from newkind.trainer.data.encoder import Encoder, blocks
 from newkind.trainer.data.prefetch import prefetched
 from newkind.trainer.data.sampler import Sampler
@@ -64,10 +68,18 @@ class Feed(ABC):
 class StreamingFeed(Feed):
     """Fresh augmentations at every step: the exact method."""
 
+    def __init__(self, encoder: Encoder, sampler: Sampler, seed: int) -> None:
+        super().__init__(encoder, sampler.in_sequence(), seed)
+
     def pairs(self, steps: range) -> Iterator[Tensor]:
         encoder = self.encoder
-        prepare = partial(_fresh_pairs, encoder.views, self.sampler, self.seed)
-        for images in prefetched(prepare, steps, workers=encoder.workers, device=encoder.device):
+        shares = [
+            stream.batches(encoder.views.dataset, pool.passes(steps), pool.share)
+            for pool in self.sampler.pools
+        ]
+        jobs = zip(steps, *shares, strict=True)
+        prepare = partial(_fresh_pairs, encoder.views, self.seed)
+        for images in prefetched(prepare, jobs, workers=encoder.workers, device=encoder.device):
             yield encoder.encode(images.flatten(0, 1)).unflatten(0, (2, -1))
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
@@ -83,7 +95,6 @@ class CachedFeed(Feed):
         super().__init__(encoder, sampler, seed)
         self.cache, self.views, self._reader = cache, views, cache.reader(views)
         self._device, self._workers = encoder.device, encoder.workers
-        self._choose = partial(_choose, sampler, views, seed)
 
     def unprepared(self) -> tuple[int, int]:
         chunks = [chunk for chunk, _ in self.cache.missing(self.views)]
@@ -95,6 +106,7 @@ class CachedFeed(Feed):
                 f"{problem}. Free some space (`newkind cache --clear`), point data.cache at a "
                 "larger disk, or set data.cached_views to 0 to stream."
             )
+        self.cache.hold()
         missing = self.cache.missing(self.views)
         if world.any(bool(missing))[0]:
             with progress("Caching views", self.unprepared()[0]) as task:
@@ -103,8 +115,8 @@ class CachedFeed(Feed):
 
     def pairs(self, steps: range) -> Iterator[Tensor]:
         if self._device.type == "cpu":
-            return self._from_maps(steps)
-        size = sum(tokens.nbytes for views in self._reader.maps for tokens in views)
+            return self._on_the_cpu(steps)
+        size = self.views * sum(map(self.cache.bytes, self.cache.chunks))
         if size < GPU_SHARE * torch.cuda.mem_get_info(self._device)[0]:
             return self.from_device(steps)
         return self.from_workers(steps)
@@ -115,20 +127,24 @@ class CachedFeed(Feed):
                 self._reader.read(block, np.zeros((1, len(block)), int))[0].to(self._device).float()
             )
 
-    def _from_maps(self, steps: range) -> Iterator[Tensor]:
-        """Convert straight into one buffer: a new one each step would cost more than the copy."""
-        buffer = None
-        for step in steps:
-            rows, views = self._choose(step)
-            if buffer is None:
-                buffer = torch.empty(*views.shape, *self._reader.token_shape)
-            yield self._reader.read(rows, views, out=buffer)
+    def _on_the_cpu(self, steps: range) -> Iterator[Tensor]:
+        """The same two buffers every step: new ones would cost more than the copy."""
+        stored = converted = None
+        for rows, views in map(self._choose, steps):
+            stored = self._reader.read(rows, views, out=stored)
+            converted = stored.float() if converted is None else converted.copy_(stored)
+            yield converted
 
     def from_workers(self, steps: range) -> Iterator[Tensor]:
-        """Read ahead into pinned memory, for a cache that the device cannot hold."""
-        prepare = partial(_read, self._reader, self._choose)
-        for tokens in prefetched(prepare, steps, workers=self._workers, device=self._device):
-            yield tokens.float()
+        """Threads read ahead into pinned memory, for a cache that the device cannot hold."""
+        reader, pinned = self._reader, self._device.type == "cuda"
+
+        def read(choice: tuple[np.ndarray, np.ndarray]) -> Tensor:
+            shape = (*choice[1].shape, *reader.token_shape)
+            return reader.read(*choice, out=torch.empty(shape, dtype=DTYPE, pin_memory=pinned))
+
+        for tokens in ordered_map(read, map(self._choose, steps), self._workers):
+            yield tokens.to(self._device, non_blocking=True).float()
 
     def from_device(self, steps: range) -> Iterator[Tensor]:
         """Copy the whole cache to the device once; a step then sends only its indices."""
@@ -136,14 +152,22 @@ class CachedFeed(Feed):
         offsets = np.cumsum([0] + [chunk.stop - chunk.start for chunk in reader.chunks])
         shape = (reader.views, offsets[-1], *reader.token_shape)
         resident = torch.empty(shape, dtype=DTYPE, device=self._device)
-        for offset, maps in zip(offsets, reader.maps, strict=False):
-            for view, tokens in enumerate(maps):
-                resident[view, offset : offset + len(tokens)] = tokens
+        for chunk, (start, stop) in zip(reader.chunks, pairwise(offsets), strict=True):
+            for view in range(reader.views):
+                resident[view, start:stop] = reader.whole(chunk, view)
         for step in steps:
             rows, views = self._choose(step)
             chunks, places = reader.locate(rows)
             flat = to_device(views * offsets[-1] + offsets[chunks] + places, self._device)
             yield resident.flatten(0, 1)[flat].float()
+
+    def _choose(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """A step's rows [b], and two different view numbers for each, [2, b]."""
+        rows, views = self.sampler.draw(step).rows, self.views
+        raw = [np.random.PCG64([self.seed, row, step]).random_raw() for row in rows.tolist()]
+        chance = np.array(raw, np.uint64) % np.uint64(views * (views - 1))
+        first, gap = np.divmod(chance.astype(np.int64), views - 1)
+        return rows, np.stack([first, (first + 1 + gap) % views])
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -152,21 +176,6 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def _fresh_pairs(views: Views, sampler: Sampler, seed: int, step: int) -> np.ndarray:
-    return views.pairs(sampler.draw(step).rows, seed=seed, step=step)
-
-
-def _choose(sampler: Sampler, views: int, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """A step's rows [b], and two different view numbers for each, [2, b]."""
-    rows = sampler.draw(step).rows
-    chance = np.array(
-        [np.random.PCG64([seed, row, step]).random_raw() for row in rows.tolist()], np.uint64
-    )
-    first, gap = np.divmod((chance % np.uint64(views * (views - 1))).astype(np.int64), views - 1)
-    return rows, np.stack([first, (first + 1 + gap) % views])
-
-
-def _read(
-    reader: CacheReader, choose: Callable[[int], tuple[np.ndarray, np.ndarray]], step: int
-) -> Tensor:
-    return reader.read(*choose(step))
+def _fresh_pairs(views: Views, seed: int, job: tuple[Any, ...]) -> np.ndarray:
+    step, *shares = job
+    return views.pairs([sample for share in shares for sample in share], seed=seed, step=step)

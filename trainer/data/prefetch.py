@@ -1,26 +1,34 @@
-"""Preparing arrays in worker processes, ahead of the device that needs them."""
+"""Preparing tensors in worker processes, ahead of the device that needs them."""
 
+import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from newkind.core.errors import UserError
+from newkind.core.parallel import read_ahead
 
 T = TypeVar("T")
 
 
 def prefetched(
-    prepare: Callable[[T], Any], jobs: Sequence[T], *, workers: int, device: torch.device
+    prepare: Callable[[T], np.ndarray], jobs: Iterable[T], *, workers: int, device: torch.device
 ) -> Iterator[Tensor]:
-    """`prepare(job)` for each job, in order and on the device. With no workers, it runs here."""
+    """`prepare(job)` for each job, in order and on the device. With no workers, it runs here.
+
+    A thread reads the jobs, so that their order does not depend on the number of workers.
+    """
     loader = DataLoader(
-        _Jobs(prepare, jobs),
+        _Prepared(prepare),
+        sampler=read_ahead(jobs, 2),
         batch_size=None,
-        num_workers=min(workers, len(jobs)),
+        num_workers=workers,
         pin_memory=device.type == "cuda",
         worker_init_fn=_leave_stopping_to_the_parent,
     )
@@ -30,21 +38,42 @@ def prefetched(
         yield prepared.to(device, non_blocking=True)
 
 
-class _Jobs(Dataset[Any], Generic[T]):
-    def __init__(self, prepare: Callable[[T], Any], jobs: Sequence[T]) -> None:
-        self._prepare, self._jobs = prepare, jobs
+class _Prepared(Dataset[Tensor | Exception]):
+    def __init__(self, prepare: Callable[[Any], np.ndarray]) -> None:
+        self._prepare = prepare
 
-    def __len__(self) -> int:
-        return len(self._jobs)
-
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, job: Any) -> Tensor | Exception:
         try:
-            return self._prepare(self._jobs[index])
+            tensor = torch.from_numpy(self._prepare(job))
+            return _shared(tensor) if torch.utils.data.get_worker_info() else tensor
         except (UserError, OSError) as error:
             return error  # DataLoader would put a traceback into the message
 
 
+def _shared(tensor: Tensor) -> Tensor:
+    """Left to the queue's own thread, a failure here would lose the batch, and the job hang."""
+    try:
+        return tensor.share_memory_()
+    except RuntimeError as error:
+        raise UserError(
+            f"The loader's workers have run out of shared memory ({error}). Make /dev/shm larger "
+            "(docker run --shm-size), or lower data.workers."
+        ) from error
+
+
 def _leave_stopping_to_the_parent(_worker: int) -> None:
-    """Schedulers signal every process of a job, and a dead worker would break the last step."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    """Schedulers signal every process of a job, and a dead worker would break the last step.
+
+    The parent's own SIGTERM still counts: Python sends it at exit, and then waits for ever.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def obey_the_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=obey_the_parent, daemon=True).start()

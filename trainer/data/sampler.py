@@ -4,7 +4,9 @@ Everything is a function of the seed, the step and the number of ranks, so a res
 no saved position.
 """
 
-from collections.abc import Sequence
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,7 @@ from newkind.core.errors import UserError
 from newkind.runs.training_set import TrainingSet
 
 WINDOW_SHARDS = 8  # a pool's images are mixed within this many shards, so few are open at a time
+SHUFFLE_IMAGES = 1024  # how far from its place in the shards a streamed image may be drawn
 
 
 def owned_rows(rows: np.ndarray, is_labelled: np.ndarray, rank: int, ranks: int) -> np.ndarray:
@@ -67,19 +70,27 @@ class Sampler:
         self.rows, self._labels = rows, labels
         labelled, unlabelled = rows[labels >= 0], rows[labels < 0]
         share = max(min(batch_size // 2, len(labelled)), batch_size - len(unlabelled))
-        self._pools = [
-            _Pool(pool, count, shard_starts, [*seed, index])
+        self.pools = [
+            Pool(pool, count, shard_starts, [*seed, index])
             for index, (pool, count) in enumerate(
                 [(labelled, share), (unlabelled, batch_size - share)]
             )
             if count
         ]
         self._weights = np.concatenate(
-            [np.full(pool.share, len(pool.rows) / pool.share, np.float32) for pool in self._pools]
+            [np.full(pool.share, len(pool.rows) / pool.share, np.float32) for pool in self.pools]
         )
 
+    def in_sequence(self) -> "Sampler":
+        """The same pools, in orders that reading shards from front to back can serve."""
+        sampler = copy.copy(self)
+        sampler.pools = [
+            SequentialPool(p.rows, p.share, p.shard_starts, p.seed) for p in self.pools
+        ]
+        return sampler
+
     def draw(self, step: int) -> Draw:
-        rows = np.concatenate([pool.draw(step) for pool in self._pools])
+        rows = np.concatenate([pool.draw(step) for pool in self.pools])
         return Draw(rows, self._labels[np.searchsorted(self.rows, rows)], self._weights)
 
 
@@ -95,7 +106,7 @@ def sampler_for(data: TrainingSet, batch_size: int, seed: int, rank: int, ranks:
     )
 
 
-class _Pool:
+class Pool:
     """Goes through its rows again and again, in a new order each time.
 
     A pass leaves out the few rows that do not fill a share, so no batch has an image twice.
@@ -104,17 +115,43 @@ class _Pool:
     def __init__(
         self, rows: np.ndarray, share: int, shard_starts: Sequence[int], seed: list[int]
     ) -> None:
-        self.rows, self.share, self._seed = rows, share, seed
-        _, self._shard = np.unique(
-            np.searchsorted(shard_starts, rows, "right"), return_inverse=True
-        )
+        self.rows, self.share, self.shard_starts, self.seed = rows, share, shard_starts, seed
+        counts = np.diff(np.searchsorted(rows, shard_starts), append=len(rows))
+        self._counts = counts[counts > 0]  # of each shard that has some of the rows
+        self._steps = len(rows) // share  # of a pass
         self._pass, self._order = -1, rows
 
     def draw(self, step: int) -> np.ndarray:
-        number, place = divmod(step, len(self.rows) // self.share)
+        number, place = divmod(step, self._steps)
         if number != self._pass:
-            random = np.random.default_rng([*self._seed, number])
-            window = random.permutation(self._shard.max() + 1)[self._shard] // WINDOW_SHARDS
-            order = np.argsort(window + random.random(len(self.rows)), kind="stable")
-            self._pass, self._order = number, self.rows[order]
+            self._pass, self._order = number, self.order(number)
         return self._order[place * self.share : (place + 1) * self.share]
+
+    def passes(self, steps: range) -> Iterator[np.ndarray]:
+        """The rows of those steps' draws, end to end, a pass at a time."""
+        for number, within in itertools.groupby(steps, lambda step: step // self._steps):
+            places = [step % self._steps for step in within]
+            yield self.order(number)[places[0] * self.share : (places[-1] + 1) * self.share]
+
+    def order(self, number: int) -> np.ndarray:
+        random = np.random.default_rng([*self.seed, number])
+        keys = self._windows(random) + random.random(len(self.rows))
+        return self.rows[np.argsort(keys, kind="stable")]
+
+    def _windows(self, random: np.random.Generator) -> np.ndarray:
+        """For each row, the number of the group of shards that it is mixed within."""
+        return np.repeat(random.permutation(len(self._counts)) // WINDOW_SHARDS, self._counts)
+
+
+class SequentialPool(Pool):
+    """Interleaves a window's shards and shuffles what comes, as a shuffle buffer would.
+
+    The order is known beforehand, so a run resumes at any step with no buffer to save or refill.
+    """
+
+    def order(self, number: int) -> np.ndarray:
+        random = np.random.default_rng([*self.seed, number])
+        through_shard = np.concatenate([np.arange(count) / count for count in self._counts])
+        arriving = self.rows[np.argsort(self._windows(random) + through_shard, kind="stable")]
+        keys = np.arange(len(arriving)) + SHUFFLE_IMAGES * random.random(len(arriving))
+        return arriving[np.argsort(keys, kind="stable")]

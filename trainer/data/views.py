@@ -1,5 +1,6 @@
 """Augmented views of images: a random crop and a flip, as in the papers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError, Preprocessing
 from newkind.datasets.joined import Images
+from newkind.trainer.data.stream import Sample, in_order
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,10 @@ class Views:
     preprocessing: Preprocessing
     flip: bool
 
-    def canvas(self, row: int) -> np.ndarray:
+    def canvas(self, row: int, file: bytes) -> np.ndarray:
         """Decode and resize once, for all of an image's views."""
         try:
-            return self.preprocessing.canvas(self.dataset.read(row))
+            return self.preprocessing.canvas(file)
         except ImageError as error:
             raise UserError(
                 f"Cannot decode {self.dataset.path(row)} in {self.dataset.location}: {error}. "
@@ -32,27 +34,34 @@ class Views:
         crop = canvas[top : top + size, left : left + size]
         return crop[:, ::-1] if self.flip and chance[2] < 0.5 else crop
 
-    def pairs(self, rows: np.ndarray, *, seed: int, step: int) -> np.ndarray:
+    def pairs(self, samples: Sequence[Sample], *, seed: int, step: int) -> np.ndarray:
         """Two fresh views of each image: uint8 [2, b, S, S, 3]."""
-        size = self.preprocessing.size
-        pairs = np.empty((2, len(rows), size, size, 3), np.uint8)
-        for index, row in enumerate(rows.tolist()):
-            canvas = self.canvas(row)
+        pairs = self._blank(2, len(samples))
+        for index, (row, file) in enumerate(samples):
+            canvas = self.canvas(row, file)
             for view, chance in enumerate(np.random.default_rng([seed, row, step]).random((2, 3))):
                 pairs[view, index] = self.augmented(canvas, chance)
         return pairs
 
-    def numbered(self, rows: np.ndarray, view: int = 0) -> np.ndarray:
-        """One lasting view of each image: uint8 [b, S, S, 3].
+    def lasting(self, samples: Sequence[Sample], views: Sequence[int]) -> np.ndarray:
+        """The views with these numbers of each image: uint8 [v, b, S, S, 3].
 
         View 0 is the centre crop that serving uses. The others depend on the image's bytes and
         not on a seed, so that all runs share one cache.
         """
-        crops = []
-        for row in rows.tolist():
-            canvas = self.canvas(row)
-            chance = np.random.default_rng([int(self.dataset.digests[row]), view]).random(3)
-            crops.append(
-                self.augmented(canvas, chance) if view else self.preprocessing.centre(canvas)
-            )
-        return np.stack(crops)
+        crops = self._blank(len(views), len(samples))
+        for index, (row, file) in enumerate(samples):
+            canvas = self.canvas(row, file)
+            for place, view in enumerate(views):
+                chance = np.random.default_rng([int(self.dataset.digests[row]), view]).random(3)
+                crop = self.augmented(canvas, chance) if view else self.preprocessing.centre(canvas)
+                crops[place, index] = crop
+        return crops
+
+    def numbered(self, rows: np.ndarray, view: int = 0) -> np.ndarray:
+        """Read the images, and make one lasting view of each: uint8 [b, S, S, 3]."""
+        return self.lasting(list(in_order(self.dataset, rows)), [view])[0]
+
+    def _blank(self, views: int, images: int) -> np.ndarray:
+        size = self.preprocessing.size
+        return np.empty((views, images, size, size, 3), np.uint8)

@@ -11,8 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from newkind.core.errors import UserError
-from newkind.core.failure import LostContact
+from newkind.core.errors import TransientError, UserError
 from newkind.trainer.model.network import Outputs, Student
 from newkind.trainer.runtime.distributed import World
 
@@ -167,7 +166,7 @@ def naming_lost_contact(timeout_seconds: int) -> Iterator[None]:
         # gloo raises a plain RuntimeError that names its own source file.
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
-        raise LostContact(
+        raise TransientError(
             f"Lost contact with another rank: it ended, or did not answer within {timeout_seconds} "
             "s (train.timeout_seconds). Check the other nodes' logs and the network, then run the "
             f"same command again to go on from the last checkpoint.\n{str(error).splitlines()[0]}"

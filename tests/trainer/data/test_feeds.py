@@ -1,9 +1,16 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from newkind.cli.main import app
+from newkind.core.cache_folder import entries
+from newkind.core.errors import TransientError, UserError
+from newkind.trainer.data.encoder import Encoder
+from newkind.trainer.data.views import Views
 from newkind.trainer.runtime.distributed import World
 from tests.tiny import open_feed, settings, write_backbone
 
@@ -51,11 +58,45 @@ def test_a_cached_pair_is_two_different_views_of_the_drawn_image(feed_with, path
 
 def test_streamed_views_depend_on_seed_image_and_step(feed_with):
     views = feed_with().encoder.views
-    pair = views.pairs(np.array([4, 9]), seed=0, step=1)
-    assert np.array_equal(pair[:, 1:], views.pairs(np.array([9]), seed=0, step=1))
+    samples = [(row, views.dataset.read(row)) for row in (4, 9)]
+    pair = views.pairs(samples, seed=0, step=1)
+    assert np.array_equal(pair[:, 1:], views.pairs(samples[1:], seed=0, step=1))
     assert not np.array_equal(pair[0], pair[1])
-    assert not np.array_equal(pair, views.pairs(np.array([4, 9]), seed=0, step=2))
-    assert not np.array_equal(pair, views.pairs(np.array([4, 9]), seed=1, step=1))
+    assert not np.array_equal(pair, views.pairs(samples, seed=0, step=2))
+    assert not np.array_equal(pair, views.pairs(samples, seed=1, step=1))
+
+
+@pytest.mark.parametrize(("first", "workers"), [(0, 0), (3, 0), (7, 2)])
+def test_a_streamed_batch_holds_the_images_that_it_names(feed_with, first, workers):
+    feed = feed_with(data__cached_views=0, data__workers=workers)
+    views, steps = feed.encoder.views, range(first, 20)
+    for step, batch in zip(steps, feed.batches(steps), strict=True):
+        samples = [(row, views.dataset.read(row)) for row in batch.ids.tolist()]
+        pixels = torch.from_numpy(views.pairs(samples, seed=feed.seed, step=step))
+        assert torch.equal(batch.tokens.flatten(0, 1), feed.encoder.encode(pixels.flatten(0, 1)))
+
+
+def test_the_cache_decodes_an_image_once_for_all_its_views(feed_with, monkeypatch):
+    decoded, canvas = [], Views.canvas
+    monkeypatch.setattr(Views, "canvas", lambda *a: decoded.append(a[1]) or canvas(*a))
+    assert prepared(feed_with()).rows.tolist() == decoded
+
+
+def test_tokens_that_overflow_are_not_cached(feed_with, monkeypatch):
+    feed = feed_with()
+    monkeypatch.setattr(Encoder, "encode", lambda _, images: torch.full((len(images), 2, 2), -1e6))
+    with pytest.raises(UserError, match="do not fit 16 bits"):
+        prepared(feed)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: os.truncate(file, 10)])
+def test_a_cache_file_lost_in_mid_run_is_named_and_built_again(feed_with, damage):
+    feed = prepared(feed_with())
+    expected = next(feed.centre_views(feed.rows))
+    damage(feed.cache.chunks[1].file(0))
+    with pytest.raises(TransientError, match="has left the cache"):
+        next(feed.centre_views(feed.rows))
+    assert torch.equal(next(prepared(feed).centre_views(feed.rows)), expected)
 
 
 def test_the_cache_is_shared_by_all_that_would_give_the_same_tokens(feed_with, tmp_path):
@@ -85,7 +126,9 @@ def test_the_cache_can_be_seen_and_cleared(feed_with, tmp_path):
     assert prepared(feed)
     (tmp_path / "cache/views/mine.txt").write_text("not the cache's")
     assert "at 32 px" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache")]).output
+    assert [entry.clear() for entry in entries(tmp_path / "cache")] == [False]  # it is in use
     assert not feed.cache.missing(3)
+    del feed
     assert (
         "cleared" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache"), "--clear"]).output
     )

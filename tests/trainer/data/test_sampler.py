@@ -1,9 +1,11 @@
+import itertools
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from newkind.runs.training_set import hold_out
-from newkind.trainer.data.sampler import WINDOW_SHARDS, Sampler, owned_rows
+from newkind.trainer.data.sampler import SHUFFLE_IMAGES, WINDOW_SHARDS, Sampler, owned_rows
 
 
 @settings(derandomize=True, deadline=None)
@@ -17,8 +19,8 @@ def test_every_rank_always_has_a_full_batch_of_its_own(labelled, unlabelled, ran
         sampler = Sampler(
             own, np.where(own < labelled, 0, -1), rows[::shard], batch_size=share, seed=(0, rank)
         )
-        for step in range(12):
-            draw = sampler.draw(step)
+        for each, step in itertools.product([sampler, sampler.in_sequence()], range(12)):
+            draw = each.draw(step)
             assert len(set(draw.rows)) == len(draw.weights) == share and set(draw.rows) <= set(own)
 
 
@@ -39,6 +41,18 @@ def test_a_pass_sees_each_image_once_and_few_shards_at_a_time():
     piles = [sampler.draw(step).rows[10:] for step in range(90)]
     assert sorted(np.concatenate(piles)) == list(range(100, 1000))
     assert len(set(np.concatenate(piles[:WINDOW_SHARDS]) // 10)) == WINDOW_SHARDS
+
+
+def test_a_streamed_pass_is_mixed_and_holds_back_a_bounded_number_of_images():
+    rows = np.arange(20_000)
+    sampler = Sampler(rows, np.full(len(rows), -1), rows[::1000], batch_size=100, seed=(0,))
+    [pool] = sampler.in_sequence().pools
+    order, read = pool.order(0), np.zeros(20, int)
+    assert sorted(order) == list(rows) and len(set(order[1000:1100] // 1000)) == WINDOW_SHARDS
+    assert len(set(order[1000:1100]) & set(pool.order(1)[1000:1100])) < 20
+    for drawn, row in enumerate(order):
+        read[row // 1000] = max(read[row // 1000], row % 1000 + 1)
+        assert read.sum() - drawn <= SHUFFLE_IMAGES + 1
 
 
 def test_order_depends_on_seed_and_step_alone():

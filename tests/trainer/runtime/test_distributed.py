@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from tests import processes
 from tests.processes import outcome, spawn, statuses
 from tests.tiny import settings
-from tests.trainer import same_batch
+from tests.trainer.runtime import same_batch
 
 pytest.importorskip("deepspeed")
 
