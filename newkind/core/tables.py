@@ -1,17 +1,23 @@
 """Every CSV file that we read or write: tolerant of spreadsheets, and safe to open in one."""
 
-import codecs
 import csv
 import io
 import itertools
+import logging
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import chardet
 
 from newkind.core import atomic
 from newkind.core.errors import UserError
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**30
 HEADER_WITHIN_ROWS = 50
@@ -21,14 +27,11 @@ DELIMITERS = ",;\t|"
 # can always take exactly one apostrophe off.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# Labels are too few words to tell other code pages from these: 3% of Western tables read as
+# Cyrillic when it was on offer.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _REMARKS = ("# ", "```")
+_RESAVE = "Save it as CSV UTF-8, or give `pack` or `discover` its --encoding."
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -63,6 +66,21 @@ class Row(Mapping[str, str]):
         return "" if position is None or position >= len(self._cells) else self._cells[position]
 
 
+class Sheet(NamedTuple):
+    name: str
+    titles: list[str]
+    records: list[tuple[int, list[str]]]  # each with its line
+
+    def rows(self, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+        header = list(map(fold, self.titles))
+        positions: dict[str, int | None] = {}
+        for column in (*columns, *optional):
+            if header.count(fold(column)) > 1:
+                raise UserError(f"{self.name} has two columns named {column!r}. Rename one.")
+            positions[column] = header.index(fold(column)) if fold(column) in header else None
+        return [Row(positions, cells, line) for line, cells in self.records]
+
+
 def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """Read the rows under the header that names `columns`. Other columns are ignored."""
     try:
@@ -79,30 +97,62 @@ def parse_table(
     data: bytes, name: str, columns: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
     """`read_table` for a file's content. Messages call the file `name`."""
-    text = _decode(data, name)
-    text = _unwrapped(text, name, columns)
-    delimiter, header_line, header = _find_header(text, name, columns)
-    positions: dict[str, int | None] = {}
-    for column in (*columns, *optional):
-        if header.count(_fold(column)) > 1:
-            raise UserError(f"{name} has two columns named {column!r}. Remove or rename one.")
-        positions[column] = header.index(_fold(column)) if _fold(column) in header else None
+    text, wanted = decode(data, name), set(map(fold, columns))
+    if sheet := parse_sheet(text, name, wanted.issubset):
+        return sheet.rows(columns, optional)
+    raise UserError(
+        f"{name} has no header row with the columns {', '.join(columns)}. "
+        f"{opening(text)}. Make its first line: {','.join(columns)}"
+    )
 
-    rows = []
+
+def decode(data: bytes, name: str, encoding: str | None = None) -> str:
+    """The text of a file that a person may have saved."""
+    if data.startswith(_WORKBOOKS):
+        raise UserError(f"{name} is a workbook or an archive. Save it as CSV and give that file.")
+    guess = encoding or (
+        chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+        or "utf-8"
+    )
+    try:
+        text = data.decode(guess).rstrip("\x1a\0")  # DOS marks the end of a file so.
+    except (UnicodeError, LookupError) as error:
+        raise UserError(f"Cannot read {name} as {guess} ({error}). {_RESAVE}") from error
+    if not encoding and "1252" in guess and not text.isascii():
+        log.warning("%s was read as Windows-1252. Do its names look wrong? %s", name, _RESAVE)
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise UserError(f"{name}, line {line}: a NUL character. Remove it, or save as CSV.")
+    return text
+
+
+def parse_sheet(text: str, name: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """What lies under the first row whose folded cells `is_header` accepts, if there is one."""
+    text = _unwrapped(text, name, is_header)
+    if not (found := _find_header(text, is_header)):
+        return None
+    delimiter, header_line, titles = found
+    header, records = list(map(fold, titles)), []
     for line, cells in _records(text, delimiter, name):
         if line <= header_line or not any(map(_trim, cells)):
             continue
         if len(cells) == 1 < len(header) and cells[0].startswith(_REMARKS):
             continue
-        if _fold(cells[0]) == header[0] and [_fold(cell) for cell in cells] == header:
+        if fold(cells[0]) == header[0] and list(map(fold, cells)) == header:
             continue  # Two files were joined.
         if any(map(_trim, cells[len(header) :])):
             raise UserError(
                 f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                 f"Put double quotes around text that contains {delimiter!r}."
             )
-        rows.append(Row(positions, cells, line))
-    return rows
+        records.append((line, cells))
+    return Sheet(name, [_unguard(_trim(title)) for title in titles], records)
+
+
+def opening(text: str) -> str:
+    """A sentence that quotes a file's first line."""
+    start = text.strip()[:80].splitlines()
+    return f"It starts with {start[0]!r}" if start else "It is empty"
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -125,7 +175,7 @@ def lookalikes(labels: Iterable[str]) -> list[list[str]]:
     """Groups of labels that differ only in case or spacing, such as `Cat` and `cat `."""
     groups: dict[str, list[str]] = {}
     for label in sorted(set(labels)):
-        groups.setdefault(_fold(label), []).append(label)
+        groups.setdefault(fold(label), []).append(label)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -141,69 +191,31 @@ def _trim(cell: str) -> str:
     return cell.strip() if cell.isascii() else _PADDING.sub("", cell)
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """One spelling for a title or a label, whatever its case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", _trim(text)).casefold().split())
 
 
-def _decode(data: bytes, name: str) -> str:
-    if data.startswith(_WORKBOOKS):
-        raise UserError(f"{name} is a workbook or an archive. Save it as CSV and give that file.")
-    encodings = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
-    if not encodings and (start := data[:4096]).count(0) > len(start) / 16:
-        encodings = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding).rstrip("\x1a\0")  # DOS marks the end of a file so.
-        except UnicodeDecodeError as error:
-            # Part UTF-8 and part not: either reading would garble some of the names.
-            if encoding == "utf-8" and _mostly_utf8(data):
-                line = data.count(b"\n", 0, error.start) + 1
-                raise UserError(
-                    f"{name} is UTF-8, but its line {line} is not. Retype the accented letters "
-                    "there, and save it as CSV UTF-8."
-                ) from None
-            continue
-        if (nul := text.find("\0")) >= 0:
-            line = text.count("\n", 0, nul) + 1
-            raise UserError(f"{name}, line {line}: a NUL character. Remove it, or save as CSV.")
-        return text
-    raise UserError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV UTF-8.")
-
-
-def _mostly_utf8(data: bytes) -> bool:
-    """Whether it has as many valid UTF-8 letters beyond ASCII as invalid bytes."""
-    text = data.decode("utf-8", "replace")
-    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
-
-
-def _unwrapped(text: str, name: str, columns: Sequence[str]) -> str:
+def _unwrapped(text: str, name: str, is_header: Callable[[list[str]], bool]) -> str:
     """A spreadsheet that took each line for one cell saves it in quotes. Take those off."""
-    if wrapped := re.match(rf'"([^"\r\n]*[{DELIMITERS}][^"\r\n]*)"[\r\n]', text):
-        cells = re.split(f"[{DELIMITERS}]", wrapped[1])
-        if len(columns) > 1 and set(map(_fold, columns)) <= set(map(_fold, cells)):
-            records = [cells for _, cells in _records(text, "\x1f", name)]
-            return "\n".join("".join(record) for record in records)
+    wrapped = re.match(rf'"([^"\r\n]*[{DELIMITERS}][^"\r\n]*)"[\r\n]', text)
+    if wrapped and _find_header(wrapped[1], is_header):
+        return "\n".join("".join(cells) for _, cells in _records(text, "\x1f", name))
     return text
 
 
-def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, line and folded cells of the first row that names every column."""
-    wanted = {_fold(column) for column in columns}
+def _find_header(
+    text: str, is_header: Callable[[list[str]], bool]
+) -> tuple[str, int, list[str]] | None:
+    """The delimiter, line and cells of the first row that is accepted."""
     lines = io.StringIO(text[: 2**20], newline="")
     for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_ROWS), start=1):
         for delimiter in DELIMITERS:
-            try:
+            with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            except csv.Error:
-                continue
-            if wanted <= set(header := [_fold(cell) for cell in cells]):
-                return delimiter, number, header
-    start = text.strip()[:80].splitlines()
-    found = f"It starts with {start[0]!r}" if start else "It is empty"
-    raise UserError(
-        f"{name} has no header row with the columns {', '.join(columns)}. "
-        f"{found}. Make its first line: {','.join(columns)}"
-    )
+                if is_header(list(map(fold, cells))):
+                    return delimiter, number, cells
+    return None
 
 
 def _records(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:

@@ -98,7 +98,6 @@ def test_numbers_are_not_guarded(tmp_path):
         (b"file,class\na,b\n", "starts with 'file,class'"),
         (b"path,label,Label\n", "two columns named 'label'"),
         (b"path,label\na,b\nc,cat, black\n", "line 3: 3 cells"),
-        (b"path,label\na,caf\xc3\xa9\nb,caf\xe9\n", "its line 3 is not"),
         (b"path,label\na.jpg,c\0at\n", "line 2: a NUL"),
         (b'path,label\na,"cat\nb,dog\n', "line 2"),
         (b"PK\x03\x04", "workbook"),
@@ -116,6 +115,19 @@ def test_missing_and_oversized_files(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_BYTES", 5)
     with pytest.raises(UserError, match="limit"):
         tables.read_table(tmp_path / "t.csv", COLUMNS)
+
+
+@pytest.mark.parametrize("label", ["tucán", "µm", "€5", "œuf", "Åland", "cat\u2019s", "ação"])
+def test_short_western_labels_are_never_taken_for_another_script(label, caplog):
+    text = f"path,label\na,{label}\nb,dog\n"
+    assert parse(text) == [("a", label), ("b", "dog")] and not caplog.text
+    assert parse(text.encode("cp1252")) == parse(text) and "read as Windows-1252" in caplog.text
+
+
+def test_another_code_page_can_be_named():
+    assert tables.decode("кошка".encode("cp1251"), "t.csv", "cp1251") == "кошка"
+    with pytest.raises(UserError, match="unknown encoding"):
+        tables.decode(b"a", "t.csv", "cyrilic")
 
 
 def test_spellings():
