@@ -1,6 +1,8 @@
 """A box in an image, and the name of the item that it is."""
 
+import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _FRAGMENT = re.compile(r"(.+)#xywh=(\d+),(\d+),(\d+),(\d+)", re.DOTALL)
@@ -13,6 +15,16 @@ class Box(NamedTuple):
     y: int
     width: int
     height: int
+
+    @classmethod
+    def within(cls, box: Sequence[float], size: tuple[int, int]) -> "Box | None":
+        """x, y, width, height in whole pixels, cut to an image of `size`. None if none are left."""
+        x, y, width, height = box
+        if not all(map(math.isfinite, box)):
+            return None
+        left, right = (round(min(max(edge, 0), size[0])) for edge in (x, x + width))
+        top, bottom = (round(min(max(edge, 0), size[1])) for edge in (y, y + height))
+        return cls(left, top, right - left, bottom - top) if right > left and bottom > top else None
 
 
 def item_name(path: str, box: Box | None) -> str:

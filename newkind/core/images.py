@@ -1,19 +1,23 @@
 """From a file's bytes to the pixels that the model sees. Training and serving both come here."""
 
 import io
+import logging
+import math
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
+from newkind.core import image_checks as checks
+from newkind.core.boxes import Box
 from newkind.core.colour import mend_png_key, to_srgb
-
-MAX_PIXELS = 120_000_000
-MAX_SIDE = 100_000  # Pillow spends memory on each row, however short
+from newkind.core.image_checks import JPEG_END, JPEG_START, MAX_PIXELS, ImageError, ImageTooLarge
+from newkind.core.levels import Levels, open_raster
 
 # Pillow opens far more than these, some of it by running other programs.
 FORMATS = {
@@ -44,64 +48,111 @@ _MAX_ASPECT = 2  # a canvas keeps this much of a panorama
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about junk metadata
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # the same
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-
-class ImageError(ValueError):
-    """The bytes are not a usable image. The message is the reason, for a person to read."""
-
-
-class ImageTooLarge(ImageError):
-    """The image has more pixels than the limit. Nothing was decoded."""
 
 
 class Picture(NamedTuple):
     image: Image.Image
     exif: dict[int, object]  # by tag number
+    levelled: bool = False  # the levels decided how it looks
 
 
 def decode(
-    data: bytes, min_side: int | None = None, *, max_pixels: int = MAX_PIXELS
+    data: bytes,
+    min_side: int | None = None,
+    *,
+    max_pixels: int = MAX_PIXELS,
+    levels: Levels | None = None,
 ) -> Image.Image:
     """The first frame as a viewer shows it: upright, sRGB, on white where it is transparent.
 
     With `min_side`, a large image may come back reduced, its short side no smaller than that.
+
+    Raises:
+        ImageError: the bytes are at fault.
+        MemoryError: they may not be.
     """
-    return read_picture(data, min_side, max_pixels=max_pixels).image
+    return read_picture(data, min_side, max_pixels=max_pixels, levels=levels).image
 
 
 def read_picture(
-    data: bytes, min_side: int | None = None, *, max_pixels: int = MAX_PIXELS
+    data: bytes,
+    min_side: int | None = None,
+    *,
+    max_pixels: int = MAX_PIXELS,
+    levels: Levels | None = None,
 ) -> Picture:
     """`decode`, with what the file says about itself."""
-    kind = "image"
-    try:
+    with explained(data, "image"):
+        raster = levels and open_raster(data, max_pixels, levels.bands)
+        if levels and raster and levels.applies_to(raster):
+            exif: dict[int, object] = {ExifTags.Base.Orientation: raster.orientation}
+            return Picture(_shown(levels.render(raster), exif, min_side), exif, levelled=True)
+    with explained(data, "image", 16 * math.prod(checks.webp_size(data))):
         image = _open(data, max_pixels)
-        kind = "JPEG" if image.format == "MPO" else str(image.format)
-        if min_side and kind == "JPEG":
-            image.draft(None, (min_side, min_side))
-        mend_png_key(image)
-        image.load()
-        exif = _exif(image)  # after loading, which already turns a TIFF
-        turn = _UPRIGHT.get(exif.get(ExifTags.Base.Orientation, 1))
-        shrink = max(1, min(image.size) // min_side) if min_side else 1
-        shown = to_srgb(image, shrink)
+    kind = "JPEG" if image.format == "MPO" else str(image.format)
+    try:
+        with explained(data, kind, 8 * image.width * image.height):
+            if min_side and kind == "JPEG":
+                image.draft(None, (min_side, min_side))
+            mend_png_key(image)
+            image.load()
+            exif = _exif(image)  # after loading, which already turns a TIFF
+            return Picture(_shown(image, exif, min_side), exif)
     except ImageError:
+        if kind != "JPEG" or data.endswith(JPEG_END) or checks.jpeg_ends_early(data):
+            raise
+        return read_picture(data + JPEG_END, min_side, max_pixels=max_pixels)
+
+
+def upright_size(data: bytes, levels: Levels | None = None) -> tuple[tuple[int, int], object]:
+    """The width and height that `decode` gives, and the EXIF orientation that it applied."""
+    if not data.startswith(JPEG_START):
+        picture = read_picture(data, levels=levels)
+        return picture.image.size, picture.exif.get(ExifTags.Base.Orientation, 1)
+    with explained(data, "JPEG"):
+        image = _open(data, MAX_PIXELS)
+    orientation = _exif(image).get(ExifTags.Base.Orientation, 1)
+    return (image.height, image.width) if orientation in (5, 6, 7, 8) else image.size, orientation
+
+
+def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
+    """The part of a decoded image that an x, y, width, height box covers."""
+    if (inside := Box.within(box, image.size)) is None:
+        raise ImageError(
+            f"the box {','.join(f'{value:g}' for value in box)} covers no pixel of the "
+            f"{image.width} x {image.height} image"
+        )
+    return image.crop((inside.x, inside.y, inside.x + inside.width, inside.y + inside.height))
+
+
+@contextmanager
+def explained(data: bytes, kind: str, working_bytes: int = 0) -> Iterator[None]:
+    """Turn whatever a decoder raises, which is nearly every type, into a reason."""
+    try:
+        yield
+    except (ImageError, MemoryError):
         raise
-    except Exception as error:  # Pillow's decoders raise nearly every type on damaged input
-        if any(word in str(error).lower() for word in ("truncated", "end of file")):
+    except Exception as error:
+        message = " ".join(str(error).split())[:200]
+        if any(word in message.lower() for word in ("truncated", "end of file")):
             raise ImageError(f"the {kind} is cut off after {len(data):,} bytes") from error
-        raise ImageError(f"the {kind} is damaged: {' '.join(str(error).split())[:200]}") from error
-    shown = shown.copy() if shown is image and turn is None else shown
-    shown.info = {}  # or saving it would write the orientation and the profile again
-    return Picture(shown if turn is None else shown.transpose(turn), exif)
+        try:  # libjpeg and libwebp report a failed allocation as they report bad data
+            np.empty(working_bytes, np.uint8)
+        except MemoryError:
+            raise MemoryError(f"too little memory to decode the {kind}") from error
+        raise ImageError(f"the {kind} is damaged: {message}") from error
 
 
 def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
     """Read the header only."""
     if not data:
         raise ImageError("the file is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise ImageError("it is a Git LFS pointer, not the image: run `git lfs pull`")
+    checks.check_cost(data, max_pixels)
     try:
         image = Image.open(io.BytesIO(data), formats=list(FORMATS))
     except UnidentifiedImageError:
@@ -111,14 +162,16 @@ def _open(data: bytes, max_pixels: int) -> ImageFile.ImageFile:
         ) from None
     except Image.DecompressionBombError:
         raise ImageTooLarge(f"the image is over the limit of {max_pixels:,} pixels") from None
-    if image.width * image.height > max_pixels:
-        raise ImageTooLarge(
-            f"the image is {image.width:,} x {image.height:,}, "
-            f"over the limit of {max_pixels:,} pixels"
-        )
-    if max(image.size) > MAX_SIDE:
-        raise ImageTooLarge(f"a side of the image is over the limit of {MAX_SIDE:,} pixels")
+    checks.check_size(*image.size, max_pixels)
     return image
+
+
+def _shown(image: Image.Image, exif: dict[int, object], min_side: int | None) -> Image.Image:
+    turn = _UPRIGHT.get(exif.get(ExifTags.Base.Orientation, 1))
+    shown = to_srgb(image, max(1, min(image.size) // min_side) if min_side else 1)
+    shown = shown.copy() if shown is image and turn is None else shown
+    shown.info = {}  # or saving it would write the orientation and the profile again
+    return shown if turn is None else shown.transpose(turn)
 
 
 def _exif(image: Image.Image) -> dict[int, object]:
@@ -136,22 +189,49 @@ class Preprocessing(BaseModel, frozen=True):
     size: int = Field(gt=0)
     framing: Literal["centre", "whole"] = "centre"
     crop_fraction: float = Field(default=0.875, gt=0, le=1)
+    levels: Levels | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_absent_levels(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Model ids and cache keys hash this. A return type would replace the JSON schema."""
+        return {key: value for key, value in serialize(self).items() if value is not None}
 
     def canvas(self, data: bytes, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """uint8 [H, W, 3], larger than `size` both ways: what training takes its crops from."""
-        side = max(self.size + 1, int(self.size / self.crop_fraction))
         # Twice the size needed, so that the bicubic filter decides the result, not the shortcut.
-        image = decode(data, 2 * side, max_pixels=max_pixels)
-        framed = _fill(image, side) if self.framing == "centre" else _fit(image, self.size, side)
-        return np.array(framed)
+        return self._framed(decode(data, 2 * self._side, max_pixels=max_pixels, levels=self.levels))
 
-    def prepare(self, data: bytes, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
-        """uint8 [size, size, 3]: the model's input."""
+    def prepare(
+        self, data: bytes, *, box: Sequence[float] | None = None, max_pixels: int = MAX_PIXELS
+    ) -> np.ndarray:
+        """uint8 [size, size, 3]: the model's input, for the image or for a box in it."""
+        if box is not None:
+            return self.prepare_boxes(data, [box], max_pixels=max_pixels)[0]
         return self.centre(self.canvas(data, max_pixels=max_pixels))
+
+    def prepare_boxes(
+        self, data: bytes, boxes: Sequence[Sequence[float]], *, max_pixels: int = MAX_PIXELS
+    ) -> list[np.ndarray]:
+        """`prepare` for each x, y, width, height box, decoding once."""
+        image = decode(data, max_pixels=max_pixels, levels=self.levels)
+        return [self.prepare_decoded(crop(image, box)) for box in boxes]
+
+    def prepare_decoded(self, image: Image.Image) -> np.ndarray:
+        """`prepare` for what `decode` or `crop` gave: the same pixels as from its PNG file."""
+        return self.centre(self._framed(_shown(image, {}, 2 * self._side)))
 
     def centre(self, canvas: np.ndarray) -> np.ndarray:
         top, left = ((extent - self.size) // 2 for extent in canvas.shape[:2])
         return np.ascontiguousarray(canvas[top : top + self.size, left : left + self.size])
+
+    @property
+    def _side(self) -> int:
+        return max(self.size + 1, int(self.size / self.crop_fraction))
+
+    def _framed(self, image: Image.Image) -> np.ndarray:
+        if self.framing == "centre":
+            return np.array(_fill(image, self._side))
+        return np.array(_fit(image, self.size, self._side))
 
 
 def _fill(image: Image.Image, side: int) -> Image.Image:

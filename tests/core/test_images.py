@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
+from newkind.core.image_checks import jpeg_ends_early, webp_size
 from newkind.core.images import ImageError, ImageTooLarge, Preprocessing, decode
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
@@ -172,3 +175,76 @@ def test_only_the_whole_frame_keeps_a_subject_at_the_edge():
     file = saved(image, "PNG")
     assert Preprocessing(size=30).prepare(file).max() == 0
     assert Preprocessing(size=30, framing="whole").prepare(file)[15, 0].min() > 240
+
+
+NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 255, (200, 300, 3), np.uint8))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_is_whole_without_its_end_marker_and_not_without_its_data(options):
+    file = saved(NOISE, "JPEG", **options)
+    assert decode(file[:-2]).tobytes() == decode(file).tobytes()
+    assert not jpeg_ends_early(file + b"a trailer")
+    for share in (0.3, 0.5, 0.99):
+        cut = file[: int(share * len(file))]
+        assert jpeg_ends_early(cut + file[-2:])
+        with pytest.raises(ImageError, match="cut off"):
+            decode(cut)
+
+
+def test_thousands_of_scans_are_refused_and_markers_in_metadata_are_not_scans():
+    file = saved(UPRIGHT, "JPEG", progressive=True, comment=b"\xff\xda" * 500)
+    assert_shows_upright(decode(file + b"\xff\xda" * 500))
+    last_scan = file[file.rindex(b"\xff\xda") : -2]
+    with pytest.raises(ImageTooLarge, match="limit of 64 scans"):
+        decode(file[:-2] + last_scan * 3000 + file[-2:])
+
+
+def flat_webp(side):
+    file = bytearray(saved(Image.new("RGB", (8, 8)), "WEBP", lossless=True))
+    file[21:25] = ((side - 1) << 14 | side - 1).to_bytes(4, "little")
+    return bytes(file)
+
+
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"exif": b"Exif\0\0II"}])
+def test_a_webp_is_measured_before_its_canvas_is_made(options):
+    assert webp_size(saved(UPRIGHT, "WEBP", **options)) == UPRIGHT.size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_under_a_cap_on_memory_bombs_are_refused_and_good_files_are_not_called_damaged(tmp_path):
+    large = Image.new("RGB", (4000, 3900))
+    files = [flat_webp(10_900), flat_webp(16_384), flat_webp(3900), saved(large, "PNG")]
+    files.append(saved(large, "JPEG", progressive=True, subsampling=0))
+    for number, file in enumerate(files):
+        (tmp_path / str(number)).write_bytes(file)
+    code = """
+import pathlib, resource, sys, psutil
+from newkind.core.image_checks import jpeg_ends_early, webp_size
+from newkind.core.images import decode
+from PIL import Image
+Image.init()
+cap = psutil.Process().memory_info().vms + 50_000_000
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for file in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    try:
+        decode(file.read_bytes(), 100)
+    except Exception as error:
+        print(type(error).__name__)
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True, timeout=60)
+    assert output.split() == ["ImageTooLarge"] * 2 + ["MemoryError"] * 3
+
+
+@pytest.mark.parametrize("framing", ["centre", "whole"])
+def test_a_box_is_prepared_like_the_file_of_its_crop(framing):
+    preprocessing, file = Preprocessing(size=14, framing=framing), saved(NOISE, "PNG")
+    expected = preprocessing.prepare(saved(NOISE.crop((100, 0, 300, 150)), "PNG"))
+    assert np.array_equal(preprocessing.prepare(file, box=(100.2, -5, 900, 155)), expected)
+    for box in [(300, 0, 5, 5), (5, 5, 0, 9), (5, 5, -3, -3), (0, 0, float("nan"), 1)]:
+        with pytest.raises(ImageError, match="covers no pixel of the 300 x 200"):
+            preprocessing.prepare(file, box=box)
+
+
+def test_preprocessing_without_levels_is_written_as_the_release_wrote_it():
+    assert Preprocessing(size=8).model_dump() == dict(size=8, framing="centre", crop_fraction=0.875)
