@@ -9,6 +9,7 @@ import random
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import get_args
 
 import aiohttp
 import numpy as np
@@ -25,8 +26,9 @@ from benchmarks.serving_load import (
     started,
 )
 from newkind.core.answers import decide
+from newkind.serving.metrics import Outcome
 from newkind.serving.model import load_model
-from newkind.serving.refusal import OUTCOMES
+from newkind.serving.refusal import REASONS
 
 OVERLOAD = 3
 BAD_SHARE = 0.1
@@ -105,7 +107,7 @@ def report(load: Load, counted: Counter[str]) -> bool:
     for status, latencies in sorted(load.latencies.items()):
         p50, p99 = 1000 * np.quantile(latencies, (0.5, 0.99))
         print(f"| {status} | {len(latencies):,} | {p50:.1f} | {p99:.1f} |")
-        seen[OUTCOMES.get(status, "ok")] += len(latencies)
+        seen[REASONS[status][0] if status in REASONS else "ok"] += len(latencies)
 
     fifths = [part.mean() for part in np.array_split(np.array(load.megabytes), 5)]
     print(f"\nMemory by fifths of the run, MB: {', '.join(f'{size:.0f}' for size in fifths)}")
@@ -115,7 +117,7 @@ def report(load: Load, counted: Counter[str]) -> bool:
         ),
         "Memory stayed flat": fifths[-1] <= fifths[1] * (1 + FLAT_GROWTH),
         "The counters equal the clients' counts": (
-            all(counted[outcome] == seen[outcome] for outcome in ("ok", *OUTCOMES.values()))
+            all(counted[outcome] == seen[outcome] for outcome in get_args(Outcome))
             and counted["newkind_predictions_total"] == seen["ok"]
             and counted["newkind_image_errors_total"] == seen["bad_request"] + seen["too_large"]
             and counted["newkind_queue_depth"] == 0

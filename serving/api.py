@@ -1,29 +1,21 @@
-"""The HTTP routes. They find their `Worker` in `app.state.worker`."""
+"""The HTTP routes. They find the `Worker` and the service's `predict` in `app.state`."""
 
 import asyncio
 import hmac
 import logging
 import time
 from collections.abc import Coroutine
-from dataclasses import asdict
 from importlib.resources import files
 from typing import Any, TypeVar
 
-import numpy as np
-from pydantic import ValidationError
-from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
-from starlette.routing import Route
+from fastapi import FastAPI, Request
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.requests import ClientDisconnect
 
-from newkind.core.answers import decide
-from newkind.core.images import ImageError, ImageTooLarge
-from newkind.serving.batcher import Outputs
-from newkind.serving.messages import Assigned, Limits, ModelInfo, Options, Predictions, Unusable
-from newkind.serving.model import Model
-from newkind.serving.openapi import describe
-from newkind.serving.refusal import Refusal
-from newkind.serving.uploads import Upload, reading
+from newkind.serving.messages import Error, Limits, ModelInfo, Options, Predictions
+from newkind.serving.refusal import REASONS, Refusal
+from newkind.serving.settings import Settings
+from newkind.serving.uploads import BODY, reading
 from newkind.serving.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -35,21 +27,41 @@ PAGE_POLICY = (
 )
 
 
-def create_app() -> Starlette:
-    return Starlette(
-        routes=[
-            Route("/predict", predict, methods=["POST"]),
-            Route("/model", model_info),
-            Route("/metrics", metrics),
-            Route("/openapi.json", openapi),
-            Route("/docs.json", openapi),
-            Route("/", page),
-        ],
-        exception_handlers={405: _wrong_method},
+def create_app(settings: Settings) -> FastAPI:
+    app = FastAPI(
+        title="newkind",
+        description="Sorts images into known and newly discovered classes.",
+        version="1",  # of this interface, not of the package
+        docs_url=None,  # those pages load scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={404: _no_such_route, 405: _no_such_route, Refusal: _refused},
     )
+    errors: dict[int | str, Any] = {
+        status: {"model": Error, "description": text} for status, (_, text) in REASONS.items()
+    }
+    guard = {"security": [{"token": []}]} if settings.token else {}
+    query = [
+        {"name": name, "in": "query", "schema": schema}
+        for name, schema in Options.model_json_schema()["properties"].items()
+    ]
+    # `predict` reads its own input, so that it can refuse a body before it has arrived.
+    inputs = {"parameters": query, "requestBody": BODY, **guard}
+    app.post("/predict", response_model=Predictions, responses=errors, openapi_extra=inputs)(
+        predict
+    )
+    app.get("/model", responses={401: errors[401]}, openapi_extra=guard)(model)
+    for path in ("/livez", "/healthz", "/readyz"):
+        app.get(path, response_class=PlainTextResponse)(health)
+    app.get("/metrics", response_class=PlainTextResponse)(metrics)
+    app.get("/docs.json")(description)
+    app.get("/", response_class=HTMLResponse)(page)
+    app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return app
 
 
 async def predict(request: Request) -> Response:
+    """Assign images to clusters."""
     worker: Worker = request.app.state.worker
     start = time.perf_counter()
     try:
@@ -57,7 +69,10 @@ async def predict(request: Request) -> Response:
     except Refusal as error:
         refusal = error.with_traceback(None)
     except ClientDisconnect:
-        refusal = Refusal(499, "the client has gone")
+        refusal = Refusal(499, "the client has gone", "abandoned")
+    except MemoryError:
+        logger.error("A request failed for lack of memory.")
+        refusal = Refusal(503, "the service ran out of memory on this request", "error")
     except Exception:
         logger.exception("A request failed")
         refusal = Refusal(503, "the service failed on this request; see its log", "error")
@@ -70,51 +85,21 @@ async def predict(request: Request) -> Response:
 
 
 async def _predict(request: Request, worker: Worker) -> Predictions:
-    _require_token(request, worker)
-    options = _options(request)
+    settings = worker.settings
+    _require_token(request, settings)
     worker.require_room(1)  # before the body costs anything
-    model, settings = worker.model, worker.settings
-    uploads = None
+    arguments = None
     try:
         with worker.holding_bytes() as hold:
             async with (
                 asyncio.timeout(settings.timeout),
-                reading(request, settings, hold) as uploads,
+                reading(request, settings, hold) as arguments,
             ):
-                results = await _unless_abandoned(request, worker.run(model, uploads))
+                return await _unless_abandoned(request, request.app.state.predict(**arguments))
     except TimeoutError:
-        if uploads is None:
+        if arguments is None:
             raise Refusal(408, f"the body did not arrive in {settings.timeout:g} s") from None
         raise Refusal(503, f"no answer in {settings.timeout:g} s; try again") from None
-
-    errors = [result for result in results if isinstance(result, ImageError)]
-    worker.metrics.image_errors.inc(len(errors))
-    if len(errors) == len(results):
-        status = 413 if all(isinstance(error, ImageTooLarge) for error in errors) else 422
-        several = f"none of the {len(errors)} images is usable; {uploads[0].name}: "
-        raise Refusal(status, f"{several if len(errors) > 1 else ''}{errors[0]}")
-    return _reply(worker, model, uploads, results, options)
-
-
-def _reply(
-    worker: Worker,
-    model: Model,
-    uploads: list[Upload],
-    results: list[Outputs | ImageError],
-    options: Options,
-) -> Predictions:
-    usable = [result for result in results if not isinstance(result, ImageError)]
-    embeddings, scores = map(np.stack, zip(*usable, strict=True))
-    answers = iter(decide(model.card, embeddings, scores, alternatives=options.alternatives))
-    entries: list[Assigned | Unusable] = []
-    for upload, result in zip(uploads, results, strict=True):
-        if isinstance(result, ImageError):
-            entries.append(Unusable(name=upload.name, error=str(result)))
-            continue
-        worker.metrics.answered(model, answer := next(answers))
-        embedding = result[0].astype(float).round(7).tolist() if options.embedding else None
-        entries.append(Assigned(name=upload.name, embedding=embedding, **asdict(answer)))
-    return Predictions(model=model.id, predictions=entries)
 
 
 async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -130,20 +115,8 @@ async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T
         leaving.cancel()
 
 
-def _options(request: Request) -> Options:
-    if len(request.query_params) < len(request.query_params.multi_items()):
-        raise Refusal(400, "a query parameter is given twice")
-    try:
-        return Options.model_validate(dict(request.query_params))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        unknown = problem["type"] == "extra_forbidden"
-        reason = f"use {' or '.join(Options.model_fields)}" if unknown else problem["msg"]
-        raise Refusal(400, f"bad query parameter {problem['loc'][0]!r}: {reason}") from None
-
-
-def _require_token(request: Request, worker: Worker) -> None:
-    if (token := worker.settings.token) is None:
+def _require_token(request: Request, settings: Settings) -> None:
+    if (token := settings.token) is None:
         return
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     matches = hmac.compare_digest(given.strip().encode(), token.get_secret_value().encode())
@@ -151,38 +124,48 @@ def _require_token(request: Request, worker: Worker) -> None:
         raise Refusal(401, "send the service's token as `Authorization: Bearer TOKEN`")
 
 
-async def model_info(request: Request) -> Response:
+async def model(request: Request) -> ModelInfo:
+    """The model in use, and the limits."""
     worker: Worker = request.app.state.worker
-    try:
-        _require_token(request, worker)
-    except Refusal as refusal:
-        return refusal.response()
-    model = worker.model
-    info = ModelInfo(
-        model=model.id,
-        device=model.session.device,
-        provider=model.session.provider,
-        precision=model.precision,
+    _require_token(request, worker.settings)
+    current = worker.model
+    return ModelInfo(
+        model=current.id,
+        device=current.session.device,
+        provider=current.session.provider,
+        precision=current.precision,
         limits=Limits(**dict(worker.settings)),
-        **dict(model.card),
+        **dict(current.card),
     )
-    return Response(info.model_dump_json(), media_type="application/json")
+
+
+async def health() -> str:
+    """A worker answers only once its model has warmed up."""
+    return "\n"
 
 
 def metrics(request: Request) -> Response:
+    """Prometheus metrics of all workers."""
     text = request.app.state.worker.metrics.exposition()
     return Response(text, media_type="text/plain; version=0.0.4")
 
 
-def openapi(request: Request) -> Response:
-    return JSONResponse(describe(request.app.state.worker.settings))
+def description(request: Request) -> dict[str, Any]:
+    """The same as /openapi.json, where BentoML has it."""
+    return request.app.openapi()
 
 
-def page(_: Request) -> Response:
+def page() -> Response:
+    """A page to try the model on."""
     html = (files(__package__) / "page.html").read_bytes()
     return HTMLResponse(html, headers={"Content-Security-Policy": PAGE_POLICY})
 
 
-def _wrong_method(request: Request, error: Any) -> Response:
-    reason = f"{request.url.path} takes {error.headers['Allow']}, not {request.method}"
-    return JSONResponse({"error": reason}, 405, error.headers)
+async def _refused(_: Request, refusal: Refusal) -> Response:
+    return refusal.response()
+
+
+async def _no_such_route(request: Request, error: Any) -> Response:
+    routes = (f"{next(iter(m)).upper()} {p}" for p, m in request.app.openapi()["paths"].items())
+    reason = f"no such route; there are {', '.join(routes)}"
+    return JSONResponse({"error": reason}, error.status_code, error.headers)

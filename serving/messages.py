@@ -30,12 +30,8 @@ class Alternative(BaseModel):
     confidence: float = Field(ge=0, le=1)
 
 
-class Assigned(BaseModel):
+class Assigned(Alternative):
     name: str = Field(description="The part's file name, or `image` where there is none.")
-    cluster: int
-    label: str
-    status: Status
-    confidence: float = Field(ge=0, le=1)
     unfamiliar: bool = Field(description="Further from its cluster than most training images.")
     alternatives: list[Alternative] = Field(description="The next most likely labels, best first.")
     embedding: list[float] | None = Field(default=None, description="Unit length; on request.")

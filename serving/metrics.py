@@ -1,26 +1,23 @@
 """Prometheus metrics, the same whichever worker is scraped.
 
-Counters and histograms go through prometheus_client's files in PROMETHEUS_MULTIPROC_DIR, which
-both `newkind serve` and `bentoml serve` set. Gauges describe the workers alive now, so each
-worker leaves a note there and a scrape adds the notes up. No label holds a client's text.
+They go through prometheus_client's files in PROMETHEUS_MULTIPROC_DIR, which BentoML sets. No label
+holds a client's text.
 """
 
 import os
 import threading
-from collections import Counter as EpochStats
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
 import psutil
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 from prometheus_client.registry import Collector
-from pydantic import BaseModel
 
 from newkind.core.answers import Answer
 from newkind.core.card import ModelCard, Status
@@ -39,18 +36,6 @@ def shared_folder() -> Path | None:
     """The folder that this server's workers share, and that is empty when it starts."""
     folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
     return Path(folder) if folder else None
-
-
-class Note(BaseModel):
-    """What one worker says about itself."""
-
-    model: str
-    provider: str
-    precision: str
-    queue_depth: int
-    queue_capacity: int
-    recent_clusters: dict[int, int]
-    recent_unfamiliar: int
 
 
 class Metrics(Collector):
@@ -85,81 +70,79 @@ class Metrics(Collector):
         )
         self._counter("worker_starts", "Workers started, replacements included.").inc()
 
-        self.queue_depth = 0
-        self._queue_capacity = queue_capacity
-        self._recent: deque[tuple[int, bool]] = deque()
-        self._noting = threading.Lock()
+        self._gauge("workers", "Workers that are serving.").set(1)
+        self._gauge("queue_capacity", "The most images taken.").set(queue_capacity)
+        self.queue_depth = self._gauge("queue_depth", "Images taken and not answered.")
+        self._memory = self._gauge("resident_memory_bytes", "Memory of the workers.")
+        self._info = self._gauge(
+            "model_info", "Workers on each model.", "model", "provider", "precision"
+        )
+        self._recent_counts = self._gauge("recent", "Not exposed.", "cluster", "unfamiliar")
+        self._recent: deque[Gauge] = deque()
+        self._model: Model | None = None
+        self._swapping = threading.Lock()
 
     def serving(self, model: Model) -> None:
         """Start over with the figures that belong to one model."""
         for cluster in model.card.clusters:
             self._by_cluster.labels(cluster.id)
-        length = max(RECENT_IMAGES, RECENT_IMAGES_A_CLUSTER * len(model.card.clusters))
-        self._model, self._recent = model, deque(maxlen=length)
-        self.leave_note()
+        with self._swapping:
+            for each, workers in ((self._model, 0), (model, 1)):
+                if each:
+                    self._info.labels(each.id, each.session.provider, each.precision).set(workers)
+            self._model = model
+            while self._recent:
+                self._recent.pop().dec()
+        self.measure_memory()
 
     def answered(self, model: Model, answer: Answer) -> None:
         self._predictions.labels(answer.status).inc()
         self._by_cluster.labels(answer.cluster).inc()
         self._confidence.labels(answer.status).observe(answer.confidence)
         self._unfamiliar.inc(answer.unfamiliar)
-        if model is self._model:
-            self._recent.append((answer.cluster, answer.unfamiliar))
+        with self._swapping:
+            if model is self._model:
+                self._recent.append(self._recent_counts.labels(answer.cluster, answer.unfamiliar))
+                self._recent[-1].inc()
+                kept = max(RECENT_IMAGES, RECENT_IMAGES_A_CLUSTER * len(model.card.clusters))
+                if len(self._recent) > kept:
+                    self._recent.popleft().dec()
 
-    def leave_note(self) -> None:
-        if folder := shared_folder():
-            # Not through `atomic`: a note need not outlive a power cut, nor fail on a full disk.
-            with self._noting, suppress(OSError):
-                aside = folder / f"{os.getpid()}.writing"
-                aside.write_text(self._note().model_dump_json())
-                aside.replace(aside.with_suffix(".note"))
+    def measure_memory(self) -> None:
+        self._memory.set(psutil.Process().memory_info().rss)
 
     def exposition(self) -> bytes:
-        registry = CollectorRegistry()
-        if folder := shared_folder():
-            MultiProcessCollector(registry, str(folder))
-        else:
-            registry.register(self._registry)
-        registry.register(self)
-        return generate_latest(registry)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        card, id = self._model.card, self._model.id
-        workers = {**dict(_live_notes()), os.getpid(): self._note()}
-        notes = workers.values()
-        recent = sum(
-            (EpochStats(note.recent_clusters) for note in notes if note.model == id), EpochStats()
-        )
-        unfamiliar = sum(note.recent_unfamiliar for note in notes if note.model == id)
-        gauges = {
-            "workers": ("Workers that are serving.", len(notes)),
-            "queue_depth": ("Images taken and not answered.", sum(n.queue_depth for n in notes)),
-            "queue_capacity": ("The most images taken.", sum(n.queue_capacity for n in notes)),
-            "resident_memory_bytes": ("Memory of the workers.", sum(map(_memory, workers))),
-            "unfamiliar_ratio": ("Share of recent images.", unfamiliar / max(1, recent.total())),
-            "cluster_drift_ratio": ("Recent cluster mix against training's.", drift(card, recent)),
-        }
-        for name, (text, value) in gauges.items():
-            yield GaugeMetricFamily(f"newkind_{name}", text, value)
+        families = {family.name: family for family in self._of_all_workers()}
+        info = families["newkind_model_info"]
+        info.samples = [sample for sample in info.samples if sample.value]  # replaced models
+        recent = families.pop("newkind_recent", None)
+        by_cluster: dict[int, float] = defaultdict(float)
+        unfamiliar = 0.0
+        for sample in recent.samples if recent else ():
+            by_cluster[int(sample.labels["cluster"])] += sample.value
+            unfamiliar += sample.value * (sample.labels["unfamiliar"] == "True")
+        assert self._model
+        share = unfamiliar / max(1, sum(by_cluster.values()))
+        moved = drift(self._model.card, by_cluster)
+        yield from families.values()
+        yield GaugeMetricFamily("newkind_unfamiliar_ratio", "Share of recent images.", share)
+        yield GaugeMetricFamily("newkind_cluster_drift_ratio", "Recent mix of clusters.", moved)
 
-        labels = ("model", "provider", "precision")
-        info = GaugeMetricFamily("newkind_model_info", "Workers on each model.", labels=labels)
-        for identity, count in EpochStats(
-            (n.model, n.provider, n.precision) for n in notes
-        ).items():
-            info.add_metric(identity, count)
-        yield info
+    def _of_all_workers(self) -> Iterable[Metric]:
+        if not (folder := shared_folder()):
+            return self._registry.collect()
+        for file in folder.glob("gauge_livesum_*.db"):
+            if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+                with suppress(FileNotFoundError):  # another worker's scrape was first
+                    mark_process_dead(pid, str(folder))
+        return MultiProcessCollector(None, str(folder)).collect()
 
-    def _note(self) -> Note:
-        model, recent = self._model, self._recent.copy()
-        return Note(
-            model=model.id,
-            provider=model.session.provider,
-            precision=model.precision,
-            queue_depth=self.queue_depth,
-            queue_capacity=self._queue_capacity,
-            recent_clusters=EpochStats(cluster for cluster, _ in recent),
-            recent_unfamiliar=sum(unfamiliar for _, unfamiliar in recent),
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(
+            f"newkind_{name}", text, labels, registry=self._registry, multiprocess_mode="livesum"
         )
 
     def _counter(self, name: str, text: str, **label: Iterable[str]) -> Counter:
@@ -177,16 +160,17 @@ class Metrics(Collector):
         return histogram
 
 
-def drift(card: ModelCard, recent: EpochStats[int]) -> float:
+def drift(card: ModelCard, recent: Mapping[int, float]) -> float:
     """The share of images that would have to change cluster to restore training's mix.
 
     That is the total variation distance, less what chance alone gives a sample of this size.
     """
-    if not recent or not card.calibration.cluster_mix:
+    counts = np.array([recent.get(cluster.id, 0) for cluster in card.clusters])
+    if not counts.any() or not card.calibration.cluster_mix:
         return 0.0
     expected = np.array(card.calibration.cluster_mix)
-    seen = np.array([recent[cluster.id] for cluster in card.clusters]) / recent.total()
-    chance = np.sqrt(2 * expected * (1 - expected) / (np.pi * recent.total()))
+    seen = counts / counts.sum()
+    chance = np.sqrt(2 * expected * (1 - expected) / (np.pi * counts.sum()))
     return max(0.0, float((np.abs(seen - expected) - chance).sum() / 2))
 
 
@@ -194,21 +178,3 @@ def _start_at_zero(metric: Counter | Histogram, values: Iterable[str] = ()) -> N
     """`rate()` misses the first event of a series that appears along with it."""
     for value in values:
         metric.labels(value)
-
-
-def _live_notes() -> Iterator[tuple[int, Note]]:
-    folder = shared_folder()
-    for file in folder.glob("*.note") if folder else ():
-        with suppress(OSError):  # another worker's scrape removed it first
-            if _memory(pid := int(file.stem)):
-                yield pid, Note.model_validate_json(file.read_bytes())
-            else:
-                file.unlink()
-
-
-def _memory(pid: int) -> int:
-    """Zero for a process that has ended."""
-    try:
-        return psutil.Process(pid).memory_info().rss
-    except psutil.Error:
-        return 0

@@ -4,15 +4,14 @@ from starlette.responses import JSONResponse
 
 from newkind.serving.metrics import Outcome
 
-OUTCOMES: dict[int, Outcome] = {
-    400: "bad_request",
-    401: "unauthorized",
-    408: "timeout",
-    413: "too_large",
-    422: "bad_request",
-    429: "overloaded",
-    499: "abandoned",
-    503: "timeout",
+REASONS: dict[int, tuple[Outcome, str]] = {
+    400: ("bad_request", "The query or the body is malformed."),
+    401: ("unauthorized", "The token is missing or wrong."),
+    408: ("timeout", "The body did not arrive in time."),
+    413: ("too_large", "Too many bytes, pixels or images; /model gives the limits."),
+    422: ("bad_request", "No image is usable."),
+    429: ("overloaded", "The queue is full. Retry-After says when to try again."),
+    503: ("timeout", "No answer in time, or the device or the memory failed."),
 }
 RETRY_SECONDS = 1
 
@@ -21,7 +20,7 @@ class Refusal(Exception):
     def __init__(self, status: int, reason: str, outcome: Outcome | None = None) -> None:
         super().__init__(reason)
         self.status = status
-        self.outcome = outcome or OUTCOMES[status]
+        self.outcome = outcome or REASONS[status][0]
 
     def response(self) -> JSONResponse:
         headers = {}

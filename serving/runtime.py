@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import platform
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +23,7 @@ Device = Literal["cpu", "cuda"]
 INPUT = "images"
 OUTPUTS = ("embedding", "scores")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+CUDA_NEEDS = (1, 25, 1)  # the first ONNX Runtime whose CUDA provider takes our Attention
 _ERRORS_ONLY = 3
 
 
@@ -85,7 +88,15 @@ def _options(threads: int) -> ort.SessionOptions:
 
 def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.InferenceSession:
     cuda = PROVIDERS["cuda"]
-    if cuda in ort.get_available_providers():
+    fix = "Install it with `pip install --upgrade 'onnxruntime-gpu[cuda,cudnn]'`"
+    if cuda not in ort.get_available_providers():
+        problem = f"this build of ONNX Runtime, for {platform.machine()}, has no CUDA"
+        if platform.machine().lower() in ("aarch64", "arm64"):
+            fix = "newkind installs the CPU build on ARM: replace it with one for your GPU"
+    elif tuple(map(int, re.findall(r"\d+", ort.__version__))) < CUDA_NEEDS:
+        first = ".".join(map(str, CUDA_NEEDS))
+        problem = f"ONNX Runtime {ort.__version__} cannot run this model on CUDA; {first} can"
+    else:
         ort.preload_dlls()  # finds the CUDA libraries that pip installed
         # The default search for convolution algorithms stalls on each new batch size.
         settings = {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
@@ -93,10 +104,8 @@ def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.Inferen
         session.disable_fallback()
         if cuda in session.get_providers():  # it falls back to the CPU without raising
             return session
-    raise NoCuda(
-        "A GPU is visible, but ONNX Runtime could not start CUDA on it. Install its libraries "
-        "with `pip install 'onnxruntime-gpu[cuda,cudnn]'`, or use --device cpu."
-    )
+        problem = "ONNX Runtime could not start CUDA on it, perhaps for want of a library"
+    raise NoCuda(f"A GPU is visible, but {problem}. {fix}, or use --device cpu.")
 
 
 def gpu_count() -> int:

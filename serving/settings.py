@@ -28,6 +28,11 @@ class Settings(BaseSettings):
     max_batch: int | None = Field(default=None, gt=0)  # None: to suit the device
     timeout: float = Field(default=30, gt=0)  # seconds from a request's headers to its reply
 
+    @field_validator("model")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.absolute()
+
     @field_validator("token")
     @classmethod
     def _sendable(cls, token: SecretStr | None) -> SecretStr | None:

@@ -4,10 +4,13 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+from pydantic import ValidationError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
+from newkind.serving.messages import Options
 from newkind.serving.refusal import Refusal
 from newkind.serving.settings import Settings
 
@@ -15,37 +18,72 @@ PART_NAME = "images"
 UNNAMED = "image"
 MAX_NAME_BYTES = 1024
 
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {
+    "type": "object",
+    "properties": {PART_NAME: {"type": "array", "items": _FILE, "minItems": 1}},
+    "required": [PART_NAME],
+    "additionalProperties": False,
+}
+BODY = {
+    "description": "One image as the body, under any content type, or several as parts.",
+    "required": True,
+    "content": {
+        "application/octet-stream": {"schema": _FILE},
+        "multipart/form-data": {"schema": _FORM},
+    },
+}
+
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told instead
 
 
 @dataclass
 class Upload:
+    """Stands where BentoML would pass the path of a temporary file."""
+
     name: str = UNNAMED
     data: bytearray = field(default_factory=bytearray)
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.data)
 
 
 @asynccontextmanager
 async def reading(
     request: Request, settings: Settings, hold: Callable[[int], None]
-) -> AsyncIterator[list[Upload]]:
-    """The raw body, or each part. `hold` is told of all bytes before they are kept.
+) -> AsyncIterator[dict[str, Any]]:
+    """The arguments of `Worker.predict`. `hold` is told of all bytes before they are kept.
 
     The bytes are freed on leaving, even if a withdrawn job or a traceback still refers to them.
     """
+    if len(request.query_params) < len(request.query_params.multi_items()):
+        raise Refusal(400, "a query parameter is given twice")
+    options = _options(dict(request.query_params))
     uploads: list[Upload] = []
     chunks = _chunks(request, settings.max_bytes, hold)
     content_type = request.headers.get("content-type", "")
     try:
         if content_type.lower().startswith("multipart/"):
-            await _Parts(uploads, settings.max_images).read(content_type, chunks)
+            fields = await _Parts(uploads, settings.max_images).read(content_type, chunks)
+            options = _options(options | fields)
         else:
             uploads.append(Upload())
             async for chunk in chunks:
                 uploads[0].data += chunk
-        yield uploads
+        yield {PART_NAME: uploads, **options}
     finally:
         for upload in uploads:
             upload.data = bytearray()
+
+
+def _options(given: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(Options.model_validate(given))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        unknown = problem["type"] == "extra_forbidden"
+        reason = f"use {' or '.join(Options.model_fields)}" if unknown else problem["msg"]
+        raise Refusal(400, f"bad parameter {problem['loc'][0]!r}: {reason}") from None
 
 
 async def _chunks(
@@ -68,9 +106,12 @@ class _Parts:
     def __init__(self, uploads: list[Upload], max_images: int) -> None:
         self._uploads, self._max_images = uploads, max_images
         self._field, self._value, self._disposition = bytearray(), bytearray(), b""
+        self._options: dict[str, bytearray] = {}  # BentoML's client sends them as parts
+        self._part = bytearray()
         self._ended = False
 
-    async def read(self, content_type: str, chunks: AsyncIterator[bytes]) -> None:
+    async def read(self, content_type: str, chunks: AsyncIterator[bytes]) -> dict[str, str]:
+        """Add the images to the uploads, and return the other parts."""
         try:
             parser = self._parser(content_type)
             async for chunk in chunks:
@@ -82,6 +123,7 @@ class _Parts:
             raise Refusal(400, f"the body has no part named '{PART_NAME}'")
         if not self._ended:
             raise Refusal(400, "the multipart body is cut off before its last boundary")
+        return {name: value.decode(errors="replace") for name, value in self._options.items()}
 
     def _parser(self, content_type: str) -> MultipartParser:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
@@ -92,8 +134,8 @@ class _Parts:
                 "on_header_field": lambda data, start, end: self._field.extend(data[start:end]),
                 "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
                 "on_header_end": self._end_header,
-                "on_headers_finished": self._begin_image,
-                "on_part_data": self._add_data,
+                "on_headers_finished": self._begin_part,
+                "on_part_data": lambda data, start, end: self._part.extend(data[start:end]),
                 "on_end": self._end,
             },
         )
@@ -104,17 +146,19 @@ class _Parts:
         self._field.clear()
         self._value.clear()
 
-    def _begin_image(self) -> None:
+    def _begin_part(self) -> None:
         _, options = parse_options_header(self._disposition)
-        self._disposition = b""
-        if (name := _text(options.get(b"name", b""))) != PART_NAME:
-            raise Refusal(400, f"a part is named {name!r}; name every part '{PART_NAME}'")
-        if len(self._uploads) == self._max_images:
+        self._disposition, self._part = b"", bytearray()
+        name = _text(options.get(b"name", b""))
+        if name in Options.model_fields and name not in self._options:
+            self._options[name] = self._part
+        elif name != PART_NAME:
+            raise Refusal(400, f"a part is named {name!r}; name every image '{PART_NAME}'")
+        elif len(self._uploads) == self._max_images:
             raise Refusal(413, f"the request is over the limit of {self._max_images} images")
-        self._uploads.append(Upload(_text(options.get(b"filename", b"")) or UNNAMED))
-
-    def _add_data(self, data: bytes, start: int, end: int) -> None:
-        self._uploads[-1].data += data[start:end]
+        else:
+            file_name = _text(options.get(b"filename", b"")) or UNNAMED
+            self._uploads.append(Upload(file_name, self._part))
 
     def _end(self) -> None:
         self._ended = True

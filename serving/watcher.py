@@ -1,7 +1,9 @@
 """Keeping a worker on the newest good model of its folder."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ from newkind.serving.model import Model
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+MAX_RETRY_SECONDS = 60
 
 Load = Callable[[Path, Model | None], Model]
 
@@ -27,6 +30,7 @@ class Watcher:
     def __init__(self, path: Path, load: Load, metrics: Metrics) -> None:
         self._path, self._load, self._metrics = path, load, metrics
         self._judged = self._seen = self._files()
+        self._failures, self._retry_at = 0, math.inf
         self._adopt(self._first_model())
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="newkind-watcher", daemon=True)
@@ -38,25 +42,34 @@ class Watcher:
 
     def _watch(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            self._metrics.leave_note()
+            self._metrics.measure_memory()
             before, self._seen = self._seen, self._files()
             if self._judged != self._seen == before:  # changed, and no longer being copied
-                self._judged = self._seen
+                self._judged, self._failures = self._seen, 0
+                self._swap()
+            elif time.monotonic() > self._retry_at:
                 self._swap()
 
     def _swap(self) -> None:
-        old = self.current
+        old, self._retry_at = self.current, math.inf
         try:
             new = self._load(self._path, old)
         except Exception as error:
             if self._files() == self._judged:  # or else a copy had only paused
-                logger.error("Keeping model %s; the new one is refused: %s", old.id, error)
-                self._metrics.swaps.labels("refused").inc()
+                self._refuse(f"Keeping model {old.id}", error)
             return
         if new.id != old.id:
             self._adopt(new)
             logger.info("Model %s replaces %s.", new.id, old.id)
             self._metrics.swaps.labels("ok").inc()
+
+    def _refuse(self, instead: str, error: Exception) -> None:
+        """Say so once, and keep trying: a read error or a lack of memory may pass."""
+        if not self._failures:
+            logger.error("%s; the new one is refused: %s", instead, error)
+            self._metrics.swaps.labels("refused").inc()
+        self._retry_at = time.monotonic() + min(2**self._failures, MAX_RETRY_SECONDS)
+        self._failures += 1
 
     def _adopt(self, model: Model) -> None:
         self._metrics.serving(model)
@@ -71,10 +84,9 @@ class Watcher:
         try:
             return self._load(self._path, None)
         except UserError as error:
-            if (spare := _spare_folder()) is None or not (spare / FILE).exists():
+            if not (spare := last_good_model()):
                 raise
-            logger.error("Starting with the last good model; the new one is refused: %s", error)
-            self._metrics.swaps.labels("refused").inc()
+            self._refuse("Starting with the last good model", error)
             return self._load(spare, None)
 
     def _files(self) -> list[tuple[int, ...]]:
@@ -87,7 +99,12 @@ class Watcher:
         return found
 
 
-def _spare_folder() -> Path | None:
+def last_good_model() -> Path | None:
     """A copy of the model in use, for a worker that has to start while the folder is damaged."""
+    spare = _spare_folder()
+    return spare if spare and (spare / FILE).exists() else None
+
+
+def _spare_folder() -> Path | None:
     folder = shared_folder()
     return folder and folder / "last-good-model"

@@ -4,17 +4,20 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from newkind.core.answers import decide
 from newkind.core.cpus import cpu_count
 from newkind.core.images import ImageError, ImageTooLarge
 from newkind.serving.batcher import Batcher, Outputs
+from newkind.serving.messages import Assigned, Predictions, Unusable
 from newkind.serving.metrics import Metrics
 from newkind.serving.model import Model, choose_device, load_model
 from newkind.serving.refusal import Refusal
@@ -49,7 +52,7 @@ class Worker:
         self._max_batch = settings.max_batch or (
             GPU_BATCH if on_gpu else CPU_BATCH_A_CORE * self._threads
         )
-        self.held_bytes = 0
+        self.held_bytes = self._queued = 0
         Image.init()  # or the first request would import the decoders
         self._watcher = Watcher(settings.model, self._load, self.metrics)
         self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken)
@@ -67,10 +70,10 @@ class Worker:
         self._large_decoder.shutdown(cancel_futures=True)
 
     def require_room(self, images: int) -> None:
-        if self.metrics.queue_depth + images > self.settings.max_queue:
+        if self._queued + images > self.settings.max_queue:
             raise Refusal(429, f"the queue of {self.settings.max_queue} images is full; try again")
         # With a slow model, a full queue would have every image run out of time at its head.
-        if self.metrics.queue_depth * self._batcher.seconds_an_image > self.settings.timeout / 2:
+        if self._queued * self._batcher.seconds_an_image > self.settings.timeout / 2:
             raise Refusal(429, "the queue is too long for an answer in time; try again")
 
     @contextmanager
@@ -90,18 +93,50 @@ class Worker:
         finally:
             self.held_bytes -= held
 
-    async def run(self, model: Model, uploads: list[Upload]) -> list[Outputs | ImageError]:
-        """Each image's outputs, or what is wrong with it. Cancelling withdraws the images."""
-        self.require_room(len(uploads))
-        self.metrics.queue_depth += len(uploads)
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._run_one(model, upload)) for upload in uploads]
-            return [task.result() for task in tasks]
-        finally:
-            self.metrics.queue_depth -= len(uploads)
+    async def predict(
+        self, images: Sequence[Upload | Path], alternatives: int, embedding: bool
+    ) -> Predictions:
+        """One model's answers, or a Refusal. Cancelling withdraws the images."""
+        model = self.model
+        results = await self._run(model, images)
+        errors = [result for result in results if isinstance(result, ImageError)]
+        self.metrics.image_errors.inc(len(errors))
+        if len(errors) == len(results):
+            status = 413 if all(isinstance(error, ImageTooLarge) for error in errors) else 422
+            several = f"none of the {len(errors)} images is usable; {images[0].name}: "
+            raise Refusal(status, f"{several if len(errors) > 1 else ''}{errors[0]}")
 
-    async def _run_one(self, model: Model, upload: Upload) -> Outputs | ImageError:
+        usable = [result for result in results if not isinstance(result, ImageError)]
+        embeddings, scores = map(np.stack, zip(*usable, strict=True))
+        answers = iter(decide(model.card, embeddings, scores, alternatives=alternatives))
+        entries: list[Assigned | Unusable] = []
+        for image, result in zip(images, results, strict=True):
+            if isinstance(result, ImageError):
+                entries.append(Unusable(name=image.name, error=str(result)))
+                continue
+            self.metrics.answered(model, answer := next(answers))
+            vector = result[0].astype(float).round(7).tolist() if embedding else None
+            entries.append(Assigned(name=image.name, embedding=vector, **asdict(answer)))
+        return Predictions(model=model.id, predictions=entries)
+
+    async def _run(
+        self, model: Model, images: Sequence[Upload | Path]
+    ) -> list[Outputs | ImageError]:
+        self.require_room(len(images))
+        self._count_queued(len(images))
+        tasks = [asyncio.create_task(self._run_one(model, image)) for image in images]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            self._count_queued(-len(images))
+            for task in tasks:
+                task.cancel()
+
+    def _count_queued(self, change: int) -> None:
+        self._queued += change
+        self.metrics.queue_depth.set(self._queued)
+
+    async def _run_one(self, model: Model, upload: Upload | Path) -> Outputs | ImageError:
         start, limit = time.perf_counter(), self.settings.max_pixels
         in_thread = asyncio.get_running_loop().run_in_executor
         pixels, seconds = await in_thread(
@@ -142,13 +177,13 @@ class Worker:
 
 
 def _prepare(
-    model: Model, upload: Upload, max_pixels: int
+    model: Model, upload: Upload | Path, max_pixels: int
 ) -> tuple[np.ndarray | ImageError, float]:
     """The model's input or the reason for none, and the seconds that took."""
     start = time.perf_counter()
     result: np.ndarray | ImageError
     try:
-        result = model.card.preprocessing.prepare(bytes(upload.data), max_pixels=max_pixels)
+        result = model.card.preprocessing.prepare(upload.read_bytes(), max_pixels=max_pixels)
     except ImageError as error:
         result = type(error)(*error.args)  # without the traceback, which holds the pixels
     return result, time.perf_counter() - start

@@ -43,7 +43,7 @@ def serve(
     from newkind.serving.settings import Settings
 
     settings = Settings.read(
-        model=model.absolute(), device=device, precision=precision, workers=workers, token=token
+        model=model, device=device, precision=precision, workers=workers, token=token
     )
     server.serve(settings, host, port)
 

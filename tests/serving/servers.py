@@ -14,6 +14,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -21,8 +22,10 @@ from newkind.core.card import ModelCard
 from newkind.serving.api import create_app
 from newkind.serving.settings import Settings
 from newkind.serving.worker import Worker
+from tests.serving.models import picture
 
 NEWKIND = (sys.executable, "-m", "newkind")
+BENTOML = (sys.executable, "-m", "bentoml")
 
 
 def eventually(condition: Callable[[], object], seconds: float = 120):
@@ -69,6 +72,19 @@ class Client(httpx.Client):
         return connection
 
 
+def assert_bentomls_client_works(client: Client, folder: Path) -> None:
+    import bentoml
+
+    (file := folder / "red.jpg").write_bytes(picture("red"))
+    with bentoml.SyncHTTPClient(str(client.base_url), timeout=120) as theirs:
+        [answer] = theirs.predict(images=[file])["predictions"]
+        assert (answer["name"], answer["label"]) == ("red.jpg", "red")
+        answers = theirs.predict(images=[file, file], alternatives=1, embedding=True)["predictions"]
+        assert [(len(a["alternatives"]), "embedding" in a) for a in answers] == [(1, True)] * 2
+        with pytest.raises(bentoml.exceptions.BentoMLException, match="not a JPEG"):
+            theirs.predict(images=[f"{client.base_url}/livez"])  # sent as text, and not fetched
+
+
 def status_of(connection: socket.socket) -> int:
     with connection, connection.makefile("rb") as reply:
         return int(reply.readline().split()[1])
@@ -76,8 +92,9 @@ def status_of(connection: socket.socket) -> int:
 
 @contextmanager
 def on_thread(model: Path, **settings) -> Iterator[tuple[Client, Worker]]:
-    app = create_app()
-    app.state.worker = worker = Worker(Settings(model=model, device="cpu", **settings))
+    worker = Worker(Settings(model=model, device="cpu", **settings))
+    app = create_app(worker.settings)
+    app.state.worker, app.state.predict = worker, worker.predict
     server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none"))
     thread = threading.Thread(target=server.run)
     thread.start()
@@ -100,7 +117,7 @@ class Served:
 
     def workers(self) -> list[psutil.Process]:
         children = psutil.Process(self.process.pid).children()
-        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        return [child for child in children if "--worker-id" in " ".join(child.cmdline())]
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -235,6 +236,21 @@ def test_a_copy_that_brings_the_card_first_is_taken_up_once_whole(model, other_c
         shutil.copytree(new, model, dirs_exist_ok=True)
         eventually(lambda: client.predict(RED).json()["model"] == ModelCard.load(new).id)
         assert client.get("/model").json()["precision"] == "int8"
+
+
+def test_a_swap_that_fails_on_a_passing_error_is_tried_again(model, monkeypatch):
+    with on_thread(model) as (client, _):
+        with monkeypatch.context() as patch:
+            patch.setattr("newkind.serving.worker.load_model", Mock(side_effect=OSError("stale")))
+            renamed = rename(model, {0: "crimson"})
+            eventually(lambda: client.metric("model_swaps_total", outcome="refused") == 1)
+        eventually(lambda: client.predict(RED).json()["model"] == renamed.id)
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_image(client, monkeypatch):
+    monkeypatch.setattr(Image, "open", Mock(side_effect=MemoryError))
+    reply = client.predict(RED)
+    assert reply.status_code == 503 and "out of memory" in reply.json()["error"]
 
 
 def test_moving_a_link_swaps_the_model(colour_run, other_colour_run, tmp_path):

@@ -84,6 +84,21 @@ def test_cuda_is_never_quietly_the_cpu(colour_run, monkeypatch, caplog):
     assert "Running on the CPU" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("version", "providers", "message"),
+    [("1.24.4", ["CUDAExecutionProvider"], r"1\.25\.1 can"), ("1.32.0", [], "CPU build on ARM")],
+)
+def test_a_build_that_cannot_use_the_gpu_is_named(
+    colour_run, monkeypatch, version, providers, message
+):
+    monkeypatch.setattr(loading, "gpu_count", lambda: 1)
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr("onnxruntime.__version__", version)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: providers)
+    with pytest.raises(UserError, match=message):
+        load_model(colour_run, device="cuda")
+
+
 def test_there_is_a_worker_for_each_gpu(monkeypatch):
     monkeypatch.setattr("newkind.serving.worker.gpu_count", lambda: 4)
     given = ({}, {"device": "cpu"}, {"precision": "int8"}, {"workers": 2})

@@ -1,5 +1,6 @@
 """`newkind serve` as an operator runs it: real processes, signals and sockets."""
 
+import os
 import shutil
 import signal
 import socket
@@ -17,8 +18,18 @@ import pytest
 from newkind.core.card import ModelCard
 from newkind.core.model_folder import read_graph, write_model
 from newkind.serving.model import load_model
+from newkind.serving.process import LINES_A_MINUTE
 from tests.serving.models import picture
-from tests.serving.servers import NEWKIND, by_command, eventually, rename, status_of
+from tests.serving.servers import (
+    BENTOML,
+    NEWKIND,
+    assert_bentomls_client_works,
+    by_command,
+    eventually,
+    rename,
+    status_of,
+)
+from tests.tiny import free_port
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these tests send POSIX signals")
 
@@ -31,6 +42,7 @@ def served(colour_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     model = shutil.copytree(colour_run / "model", folder / "model")
     with by_command(model, folder / "log", "--workers", str(WORKERS)) as served:
+        eventually(lambda: served.client.metric("workers") == WORKERS)
         yield served
 
 
@@ -93,6 +105,19 @@ def test_the_description_is_true(served, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", url, *options.split()]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0 and "Tested: 8" in result.stdout, result.stdout + result.stderr
+
+
+def test_bentomls_own_client_gets_answers(served, tmp_path):
+    assert_bentomls_client_works(served.client, tmp_path)
+
+
+def test_a_connection_without_headers_is_closed_and_junk_does_not_flood_the_log(model, tmp_path):
+    with by_command(model, tmp_path / "log", NEWKIND_TIMEOUT="0.5") as served:
+        for sent in (b"", b"POST /predict HTTP/1.1\r\nHo", *[b"junk\r\n\r\n"] * 30):
+            with socket.create_connection(("127.0.0.1", served.client.port), 60) as connection:
+                connection.sendall(sent)
+                assert connection.recv(12) == (b"HTTP/1.1 400" if b"junk" in sent else b"")
+        assert served.log.read_text().count("Invalid HTTP request") == LINES_A_MINUTE
 
 
 def test_replies_fit_the_description(served):
@@ -191,3 +216,17 @@ def test_failing_to_start_is_one_message_and_status_2(served, model):
     assert "Give another --host or --port" in failure(served.client.port)
     (model / "model.onnx").write_bytes(b"cut")
     assert "does not match its checksum" in failure(0)
+
+
+def test_bentoml_serve_ends_on_a_bad_model(model, tmp_path):
+    (model / "model.onnx").write_bytes(b"cut")
+    command = [*BENTOML, "serve", "newkind.serving.service:Newkind", "--host", "127.0.0.1"]
+    environment = os.environ | {"NEWKIND_MODEL": str(model), "BENTOML_HOME": str(tmp_path)}
+    result = subprocess.run(
+        [*command, "--port", str(free_port())],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.returncode == 2 and "does not match its checksum" in result.stderr
