@@ -13,7 +13,7 @@ from newkind.serving.runtime import INPUT, OUTPUTS, Session
 MARGIN_IN_ERRORS = 1.5  # leaves under a tenth of the changed answers, if errors are normal
 
 
-def close_margin(int8: bytes, fp32: bytes, images: np.ndarray) -> float:
+def fallback_margin(int8: bytes, fp32: bytes, images: np.ndarray) -> float:
     """The lead under which int8's best score is in doubt, from its error on these images."""
     rough, exact = (Session(graph).run(images)[1] for graph in (int8, fp32))
     errors = np.take_along_axis(rough - exact, exact.argsort(axis=1)[:, -2:], axis=1)
@@ -22,8 +22,8 @@ def close_margin(int8: bytes, fp32: bytes, images: np.ndarray) -> float:
     return round(MARGIN_IN_ERRORS * float(np.sqrt(np.mean(np.diff(errors) ** 2))), 4)
 
 
-def rerun_close_calls(int8: bytes, fp32: bytes, margin: float) -> bytes:
-    """One graph with the same input and outputs. A close call reruns its whole batch."""
+def with_fp32_fallback(int8: bytes, fp32: bytes, margin: float) -> bytes:
+    """One graph with the same input and outputs. A near tie reruns its whole batch."""
     if margin <= 0:
         return int8
     model = onnx.load_from_string(int8)

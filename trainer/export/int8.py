@@ -1,7 +1,8 @@
 """The int8 graph: the transformer's linear layers in 8 bits, all else in fp32.
 
-Plain rounding changes too many answers. Three corrections, tuned on a few real images, cost
-next to nothing when serving:
+ONNX Runtime's `quantize_dynamic` is as fast, but its error in a score is over twice as large and
+changes too many answers (`benchmarks/quantization.py`). Three corrections, tuned on a few real
+images, cost next to nothing when serving:
 
 1. Input channels are centred and evened out, so that a few large ones do not use up the 8 bits
    (SmoothQuant, Xiao et al. 2023). After a LayerNorm this folds into its gain and bias.

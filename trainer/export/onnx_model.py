@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,12 @@ from newkind.core.model_folder import checksum, write_model
 from newkind.runs.results import Results
 from newkind.serving.runtime import INPUT, OUTPUTS, Session, probe
 from newkind.trainer.export.calibration import calibrate
-from newkind.trainer.export.fp32_fallback import close_margin, rerun_close_calls
+from newkind.trainer.export.fp32_fallback import fallback_margin, with_fp32_fallback
 from newkind.trainer.export.int8 import to_int8
 
+log = logging.getLogger(__name__)
+
+LOWER_PRECISIONS: tuple[Precision, ...] = ("fp16", "int8")
 OPSET = 23  # the first with a fused Attention
 MIN_AGREEMENT = 0.99
 TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
@@ -37,32 +40,36 @@ def export_model(
     results: Results,
     samples: np.ndarray,
     *,
-    precisions: Sequence[str] = ("fp16", "int8"),
+    precisions: Sequence[str] = LOWER_PRECISIONS,
 ) -> ModelCard:
     """Write `results.run / "model"`, keeping the names already given to this run's clusters.
 
     A lower precision that agrees with fp32 on under 99% of `samples` is left out, and the
-    card's `agreement` says so.
+    card's `agreement` says so. One that cannot be made is left out with a warning.
 
     Args:
         network: uint8 [B, S, S, 3] -> (embedding [B, D], scores [B, K]); eval mode, fp32, CPU.
         samples: uint8 [n, S, S, 3] real images, in random order. 500 or more measure 99% well.
     """
-    if unknown := sorted(set(precisions) - {"fp32", "fp16", "int8"}):
+    if unknown := sorted(set(precisions) - {"fp32", *LOWER_PRECISIONS}):
         raise UserError(f"{unknown[0]!r} is not a precision. Choose from fp32, fp16 and int8.")
     folder, summary = results.run / FOLDER, results.summary
     clusters = _named_clusters(folder, results)
 
     graphs: dict[Precision, bytes] = {"fp32": to_onnx(network, samples)}
     check_against_torch(Session(graphs["fp32"]), network, samples[:TORCH_IMAGES])
-    lower, agreement = _lower_precisions(graphs["fp32"], samples, precisions)
-    graphs |= lower
+    descriptions: dict[Precision, Graph] = {"fp32": _describe(graphs["fp32"], samples.shape[1])}
+    agreement = {}
+    for name, graph, description, agreed in _lower_precisions(graphs["fp32"], samples, precisions):
+        agreement[name] = agreed
+        if agreed.share >= MIN_AGREEMENT:
+            graphs[name], descriptions[name] = graph, description
 
     card = ModelCard(
         run_id=summary.run_id,
         backbone=summary.backbone,
         preprocessing=summary.preprocessing,
-        graphs={name: _describe(graph, samples.shape[1]) for name, graph in graphs.items()},
+        graphs=descriptions,
         agreement=agreement,
         clusters=clusters,
         calibration=calibrate(results),
@@ -115,6 +122,11 @@ def to_fp16(fp32: bytes) -> bytes:
     return model.SerializeToString(deterministic=True)
 
 
+def to_guarded_int8(fp32: bytes, tuning: np.ndarray) -> bytes:
+    int8 = to_int8(fp32, tuning)
+    return with_fp32_fallback(int8, fp32, fallback_margin(int8, fp32, tuning))
+
+
 def check_against_torch(session: Session, network: nn.Module, images: np.ndarray) -> None:
     """Both as a batch, the way a GPU serves, and one by one, the way a CPU does."""
     with torch.no_grad():
@@ -133,27 +145,28 @@ def check_against_torch(session: Session, network: nn.Module, images: np.ndarray
 
 def _lower_precisions(
     fp32: bytes, samples: np.ndarray, precisions: Sequence[str]
-) -> tuple[dict[Precision, bytes], dict[Precision, Agreement]]:
+) -> Iterator[tuple[Precision, bytes, Graph, Agreement]]:
+    """Those that can be made and run. They only add speed, so a failure costs nothing else."""
+    if not (wanted := [name for name in LOWER_PRECISIONS if name in precisions]):
+        return
     # int8 is judged on images that it was not tuned on.
     split = min(INT8_TUNING_IMAGES, len(samples) // 4)
     tuning, judging = samples[: max(split, 1)], samples[split:]
-    graphs: dict[Precision, bytes] = {}
-    if "fp16" in precisions:
-        graphs["fp16"] = to_fp16(fp32)
-    if "int8" in precisions:
-        int8 = to_int8(fp32, tuning)
-        graphs["int8"] = rerun_close_calls(int8, fp32, close_margin(int8, fp32, tuning))
-    if not graphs:
-        return {}, {}
-
     expected = Session(fp32).run(judging)[1].argmax(axis=1)
-    agreement = {}
-    for precision, graph in graphs.items():
-        scores = Session(graph).run(judging)[1]
+    for precision in wanted:
+        try:
+            graph = to_fp16(fp32) if precision == "fp16" else to_guarded_int8(fp32, tuning)
+            scores = Session(graph).run(judging)[1]
+            description = _describe(graph, samples.shape[1])
+        except Exception as error:  # ONNX's and ONNX Runtime's share no base class
+            log.warning(
+                "The %s graph could not be made, so it is left out (%s: %s). "
+                "`newkind export RUN` tries again.",
+                *(precision, type(error).__name__, " ".join(str(error).split())[:300]),
+            )
+            continue
         same = (scores.argmax(axis=1) == expected) & np.isfinite(scores).all(axis=1)
-        agreement[precision] = Agreement(share=float(same.mean()), images=len(judging))
-    kept = {name: graph for name, graph in graphs.items() if agreement[name].share >= MIN_AGREEMENT}
-    return kept, agreement
+        yield precision, graph, description, Agreement(share=float(same.mean()), images=len(same))
 
 
 def _describe(graph: bytes, size: int) -> Graph:
@@ -166,7 +179,7 @@ def _named_clusters(folder: Path, results: Results) -> tuple[Cluster, ...]:
     if not (folder / FILE).exists():
         return trained
     try:
-        card = ModelCard.load(folder)
+        card = ModelCard.load(folder).without_head()
     except UserError as error:
         if not isinstance(error.__cause__, ValueError):
             raise  # newer than us, or unreadable: its names must not be overwritten

@@ -11,7 +11,7 @@ from newkind.runs.results import Results
 from newkind.serving.model import load_model
 from newkind.serving.runtime import Session
 from newkind.trainer.export import onnx_model as export
-from newkind.trainer.export.fp32_fallback import rerun_close_calls
+from newkind.trainer.export.fp32_fallback import with_fp32_fallback
 from newkind.trainer.export.int8 import round_weights, to_int8
 from newkind.trainer.export.onnx_model import ExportError, export_model
 from tests.serving.models import Network, build_run, pixels
@@ -69,8 +69,8 @@ def test_another_runs_names_and_a_damaged_card_are_replaced_but_not_a_newer_card
     rename(run, {2: "blue"}).model_copy(update={"run_id": "another"}).save(run)
     assert export_again().clusters[2].label == "new-002"
     (run / "model" / "model.json").write_text("{")
-    assert export_again() == ModelCard.load(run)
-    (run / "model" / "model.json").write_text('{"format_version": 2}')
+    assert export_again().id == ModelCard.load(run).id
+    (run / "model" / "model.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="Upgrade"):
         export_again()
 
@@ -92,19 +92,19 @@ def test_a_precision_that_disagrees_is_recorded_and_left_out(run, traced_already
         return model.SerializeToString()
 
     monkeypatch.setattr(export, "to_int8", with_prototypes_swapped)
-    monkeypatch.setattr(export, "close_margin", lambda *_: 0)
+    monkeypatch.setattr(export, "fallback_margin", lambda *_: 0)
     card = export_model(Network(), Results(run), pixels(64))
     assert (card.agreement["int8"].share, card.agreement["fp16"].share) == (0.5, 1)
     assert set(contents(run / "model")) == {"model.json", "model.onnx", "model.fp16.onnx"}
-    assert load_model(run).card == card
+    assert load_model(run).id == card.id
 
 
-def test_close_calls_and_no_others_are_run_again_in_fp32(colour_run):
+def test_near_ties_and_no_others_are_run_again_in_fp32(colour_run):
     fp32, images = (colour_run / "model" / "model.onnx").read_bytes(), pixels(16)
     int8 = to_int8(fp32, images)
     rough, exact = (Session(graph).run(images)[1] for graph in (int8, fp32))
     leads = np.diff(np.sort(rough)[:, -2:])
-    both = rerun_close_calls(int8, fp32, margin := float(np.median(leads)))
+    both = with_fp32_fallback(int8, fp32, margin := float(np.median(leads)))
     assert (np.abs(rough - exact).max(axis=1) > 1e-5).all()
     expected = np.where(leads < margin, exact, rough)
     np.testing.assert_allclose(Session(both).run(images)[1], expected, atol=1e-6)
@@ -127,3 +127,32 @@ def test_rounding_beats_the_nearest_level_and_cannot_saturate():
     assert np.array_equal(levels, levels.round()) and np.abs(levels).max() <= 127
     assert error(levels) < 0.5 * error((weights / steps).round())
     assert 255 * np.abs(levels[:-1:2] + levels[1::2]).max() <= np.iinfo(np.int16).max
+
+
+def out_of_memory(*_):
+    raise MemoryError
+
+
+def overflowing(fp32):
+    model = onnx.load_from_string(fp32)
+    [tensor] = [w for w in model.graph.initializer if list(w.dims) == [32, 4]]
+    tensor.CopyFrom(onnx.numpy_helper.from_array(np.full((32, 4), np.nan, "f"), tensor.name))
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("step", "broken", "lost", "left"),
+    [
+        ("to_int8", out_of_memory, "int8", "fp16"),
+        ("to_int8", lambda *_: b"no graph", "int8", "fp16"),
+        ("to_fp16", overflowing, "fp16", "int8"),
+    ],
+)
+def test_a_lower_precision_that_fails_costs_nothing_else(
+    run, traced_already, monkeypatch, caplog, step, broken, lost, left
+):
+    monkeypatch.setattr(export, step, broken)
+    card = export_model(Network(), Results(run), pixels(64))
+    assert set(contents(run / "model")) == {"model.json", "model.onnx", f"model.{left}.onnx"}
+    assert load_model(run).id == card.id
+    assert f"The {lost} graph could not be made" in caplog.text

@@ -1,0 +1,3 @@
+from tests.serving.conftest import colour_run
+
+__all__ = ["colour_run"]
