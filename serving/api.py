@@ -44,6 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
     query = [
         {"name": name, "in": "query", "schema": schema}
         for name, schema in Options.model_json_schema()["properties"].items()
+        if name != "boxes"
     ]
     # `predict` reads its own input, so that it can refuse a body before it has arrived.
     inputs = {"parameters": query, "requestBody": BODY, **guard}
@@ -135,6 +136,8 @@ async def model(request: Request) -> ModelInfo:
         provider=current.session.provider,
         precision=current.precision,
         limits=Limits(**dict(worker.settings)),
+        empty_clusters=current.card.empty_clusters,
+        captures=worker.settings.capture is not None,
         **dict(current.card),
     )
 

@@ -1,8 +1,9 @@
 """What goes over HTTP. The replies and the OpenAPI description are built from these types."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
+from pydantic_core import from_json
 
 from newkind.core.answers import DEFAULT_ALTERNATIVES
 from newkind.core.card import Agreement, Cluster, Precision, Status
@@ -10,9 +11,12 @@ from newkind.core.images import Preprocessing
 
 MAX_ALTERNATIVES = 20
 
+Box = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]  # x, y, width, height
+Boxes = list[list[Box] | None]
+
 
 class Options(BaseModel, extra="forbid"):
-    """The query of /predict."""
+    """Of /predict: in the query, as parts of a form, or in a JSON body."""
 
     alternatives: int = Field(
         default=DEFAULT_ALTERNATIVES,
@@ -21,6 +25,17 @@ class Options(BaseModel, extra="forbid"):
         description="How many further labels to list for each image.",
     )
     embedding: bool = Field(default=False, description="Whether to add each image's embedding.")
+    boxes: Annotated[
+        Boxes | None, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)
+    ] = Field(
+        default=None,
+        description="For each image, its [x, y, width, height] boxes in pixels, or null for the "
+        "whole image. Each box gets a prediction.",
+    )
+
+
+class JsonBody(Options):
+    images: list[str] = Field(min_length=1, description="Each file's bytes, in base64.")
 
 
 class Alternative(BaseModel):
@@ -32,19 +47,21 @@ class Alternative(BaseModel):
 
 class Assigned(Alternative):
     name: str = Field(description="The part's file name, or `image` where there is none.")
-    unfamiliar: bool = Field(description="Further from its cluster than most training images.")
+    box: Box | None = None
+    unfamiliar: bool = Field(description="Unlike nearly all of the training images.")
     alternatives: list[Alternative] = Field(description="The next most likely labels, best first.")
     embedding: list[float] | None = Field(default=None, description="Unit length; on request.")
 
 
 class Unusable(BaseModel):
     name: str
+    box: Box | None = None
     error: str
 
 
 class Predictions(BaseModel):
     model: str = Field(description="The id of the one model that gave all of these.")
-    predictions: list[Assigned | Unusable] = Field(description="In the order of the parts.")
+    predictions: list[Assigned | Unusable] = Field(description="In the order of images and boxes.")
 
 
 class Limits(BaseModel):
@@ -66,6 +83,8 @@ class ModelInfo(BaseModel):
     preprocessing: Preprocessing
     limits: Limits
     clusters: list[Cluster]
+    empty_clusters: list[int] = Field(description="Those that got no image in training.")
+    captures: bool = Field(description="Whether the service keeps some of the images.")
 
 
 class Error(BaseModel):

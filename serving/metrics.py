@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import psutil
@@ -67,6 +67,20 @@ class Metrics(Collector):
             "Confidence of the answers.",
             (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
             status=get_args(Status),
+        )
+        self.captured = self._counter(
+            "captured",
+            "Images chosen for the capture.",
+            outcome=("unfamiliar", "sample", "duplicate", "dropped", "failed"),
+        )
+        self.shadowed = self._counter(
+            "shadow_predictions",
+            "Images chosen for the shadow model.",
+            outcome=("agreed", "renamed", "disagreed", "dropped", "failed"),
+        )
+        self.capture_bytes = self._gauge("capture_bytes", "Size of the capture.", mode="mostrecent")
+        self.capture_limit = self._gauge(
+            "capture_limit_bytes", "The most that it may hold.", mode="mostrecent"
         )
         self._counter("worker_starts", "Workers started, replacements included.").inc()
 
@@ -140,9 +154,9 @@ class Metrics(Collector):
                     mark_process_dead(pid, str(folder))
         return MultiProcessCollector(None, str(folder)).collect()
 
-    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+    def _gauge(self, name: str, text: str, *labels: str, mode: Any = "livesum") -> Gauge:
         return Gauge(
-            f"newkind_{name}", text, labels, registry=self._registry, multiprocess_mode="livesum"
+            f"newkind_{name}", text, labels, registry=self._registry, multiprocess_mode=mode
         )
 
     def _counter(self, name: str, text: str, **label: Iterable[str]) -> Counter:

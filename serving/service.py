@@ -16,7 +16,7 @@ from newkind.core.answers import DEFAULT_ALTERNATIVES
 from newkind.core.errors import UserError
 from newkind.serving import process
 from newkind.serving.api import create_app
-from newkind.serving.messages import Predictions
+from newkind.serving.messages import Boxes, Predictions
 from newkind.serving.settings import Settings
 from newkind.serving.watcher import last_good_model
 from newkind.serving.worker import Worker, worker_count
@@ -67,9 +67,10 @@ class Newkind:
         images: list[Path],
         alternatives: int = DEFAULT_ALTERNATIVES,
         embedding: bool = False,
+        boxes: Boxes | None = None,
     ) -> Predictions:
-        """Assign images to clusters."""
-        return await self.worker.predict(images, alternatives, embedding)
+        """Assign images, or boxes in them, to clusters."""
+        return await self.worker.predict(images, alternatives, embedding, boxes)
 
     @bentoml.on_shutdown
     def close(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.images import MAX_PIXELS
 
@@ -28,10 +29,23 @@ class Settings(BaseSettings):
     max_batch: int | None = Field(default=None, gt=0)  # None: to suit the device
     timeout: float = Field(default=30, gt=0)  # seconds from a request's headers to its reply
 
-    @field_validator("model")
+    capture: str | None = None  # a folder, or an object store's URL
+    capture_bytes: int = Field(default=1 << 30, gt=0)
+    capture_share: float = Field(default=0.02, ge=0, le=1)  # of the familiar images
+    shadow: Path | None = None
+    shadow_share: float = Field(default=0.1, ge=0, le=1)
+
+    @field_validator("model", "shadow")
     @classmethod
-    def _absolute(cls, path: Path) -> Path:
-        return path.absolute()
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.absolute()
+
+    @field_validator("capture")
+    @classmethod
+    def _writable_kind(cls, location: str | None) -> str | None:
+        if location and storage.is_http(location):
+            raise ValueError("it must be a folder, or an object store's URL such as s3://bucket/x")
+        return storage.resolve(location) if location else None
 
     @field_validator("token")
     @classmethod

@@ -1,5 +1,6 @@
 """Reading a request's images as they arrive, within the limits. Only bytes: no URL, no path."""
 
+import base64
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -7,16 +8,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
-from newkind.serving.messages import Options
+from newkind.core.images import ImageError
+from newkind.serving.messages import JsonBody, Options
 from newkind.serving.refusal import Refusal
 from newkind.serving.settings import Settings
 
 PART_NAME = "images"
 UNNAMED = "image"
 MAX_NAME_BYTES = 1024
+MAX_JSON_VALUES = 100_000  # parsed, each takes many times its text
 
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {
@@ -26,11 +30,12 @@ _FORM = {
     "additionalProperties": False,
 }
 BODY = {
-    "description": "One image as the body, under any content type, or several as parts.",
+    "description": "One image as the body, under any content type, or several as parts or JSON.",
     "required": True,
     "content": {
         "application/octet-stream": {"schema": _FILE},
         "multipart/form-data": {"schema": _FORM},
+        "application/json": {"schema": JsonBody.model_json_schema()},
     },
 }
 
@@ -43,9 +48,16 @@ class Upload:
 
     name: str = UNNAMED
     data: bytearray = field(default_factory=bytearray)
+    in_base64: bool = False
 
     def read_bytes(self) -> bytes:
-        return bytes(self.data)
+        if not self.in_base64:
+            return bytes(self.data)
+        text = self.data.partition(b",")[2] if self.data.startswith(b"data:") else self.data
+        try:
+            return base64.b64decode(text.translate(None, b" \r\n"), validate=True)
+        except ValueError:
+            raise ImageError("it is not base64; send the file's bytes, not its address") from None
 
 
 @asynccontextmanager
@@ -58,32 +70,48 @@ async def reading(
     """
     if len(request.query_params) < len(request.query_params.multi_items()):
         raise Refusal(400, "a query parameter is given twice")
-    options = _options(dict(request.query_params))
+    options = _checked(Options, dict(request.query_params))
     uploads: list[Upload] = []
     chunks = _chunks(request, settings.max_bytes, hold)
     content_type = request.headers.get("content-type", "")
     try:
         if content_type.lower().startswith("multipart/"):
             fields = await _Parts(uploads, settings.max_images).read(content_type, chunks)
-            options = _options(options | fields)
+            options = _checked(Options, options | fields)
         else:
             uploads.append(Upload())
             async for chunk in chunks:
                 uploads[0].data += chunk
+            if uploads[0].data[:64].lstrip().startswith(b"{"):  # as no image does
+                options = _checked(JsonBody, options | _json(uploads.pop().data))
+                uploads += [
+                    Upload(data=bytearray(text, "utf-8"), in_base64=True)
+                    for text in options.pop(PART_NAME)
+                ]
         yield {PART_NAME: uploads, **options}
     finally:
         for upload in uploads:
             upload.data = bytearray()
 
 
-def _options(given: dict[str, Any]) -> dict[str, Any]:
+def _checked(kind: type[Options], given: dict[str, Any]) -> dict[str, Any]:
     try:
-        return dict(Options.model_validate(given))
+        return dict(kind.model_validate(given))
     except ValidationError as error:
         problem = error.errors()[0]
         unknown = problem["type"] == "extra_forbidden"
-        reason = f"use {' or '.join(Options.model_fields)}" if unknown else problem["msg"]
-        raise Refusal(400, f"bad parameter {problem['loc'][0]!r}: {reason}") from None
+        reason = f"use {', '.join(kind.model_fields)}" if unknown else problem["msg"]
+        place = ".".join(map(str, problem["loc"]))[:MAX_NAME_BYTES]
+        raise Refusal(400, f"bad parameter {place!r}: {reason}") from None
+
+
+def _json(body: bytearray) -> dict[str, Any]:
+    if sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
+        raise Refusal(413, f"the JSON is over the limit of {MAX_JSON_VALUES:,} values")
+    try:
+        return from_json(body)
+    except ValueError as error:
+        raise Refusal(400, f"the JSON body is malformed: {error}") from None
 
 
 async def _chunks(
@@ -123,6 +151,8 @@ class _Parts:
             raise Refusal(400, f"the body has no part named '{PART_NAME}'")
         if not self._ended:
             raise Refusal(400, "the multipart body is cut off before its last boundary")
+        if sum(map(len, self._options.values())) > MAX_JSON_VALUES:
+            raise Refusal(413, f"the parts beside the images are over {MAX_JSON_VALUES:,} bytes")
         return {name: value.decode(errors="replace") for name, value in self._options.items()}
 
     def _parser(self, content_type: str) -> MultipartParser:

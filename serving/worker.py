@@ -4,10 +4,13 @@ import asyncio
 import logging
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +18,12 @@ from PIL import Image
 
 from newkind.core.answers import decide
 from newkind.core.cpus import cpu_count
-from newkind.core.images import ImageError, ImageTooLarge
+from newkind.core.images import ImageError, ImageTooLarge, Preprocessing, crop, decode
 from newkind.serving.batcher import Batcher, Outputs
-from newkind.serving.messages import Assigned, Predictions, Unusable
+from newkind.serving.loop.background import Answered, Background
+from newkind.serving.loop.capture import Capture
+from newkind.serving.loop.shadow import Shadow
+from newkind.serving.messages import Assigned, Box, Boxes, Predictions, Unusable
 from newkind.serving.metrics import Metrics
 from newkind.serving.model import Model, choose_device, load_model
 from newkind.serving.refusal import Refusal
@@ -27,6 +33,9 @@ from newkind.serving.uploads import Upload
 from newkind.serving.watcher import Watcher
 
 logger = logging.getLogger(__name__)
+
+File = Upload | Path
+Result = Outputs | ImageError
 
 GPU_BATCH = 32
 CPU_BATCH_A_CORE = 4  # a larger batch is no faster there, and holds back its first answers
@@ -54,6 +63,7 @@ class Worker:
         )
         self.held_bytes = self._queued = 0
         Image.init()  # or the first request would import the decoders
+        self._observers = list(self._start_observers())
         self._watcher = Watcher(settings.model, self._load, self.metrics)
         self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken)
         self._decoders = ThreadPoolExecutor(min(1 + self._threads, MAX_DECODERS), "newkind-decoder")
@@ -66,6 +76,8 @@ class Worker:
     def close(self) -> None:
         self._watcher.close()
         self._batcher.close()
+        for observer in self._observers:
+            observer.close()
         self._decoders.shutdown(cancel_futures=True)
         self._large_decoder.shutdown(cancel_futures=True)
 
@@ -94,41 +106,64 @@ class Worker:
             self.held_bytes -= held
 
     async def predict(
-        self, images: Sequence[Upload | Path], alternatives: int, embedding: bool
+        self, images: Sequence[File], alternatives: int, embedding: bool, boxes: Boxes | None
     ) -> Predictions:
         """One model's answers, or a Refusal. Cancelling withdraws the images."""
-        model = self.model
-        results = await self._run(model, images)
-        errors = [result for result in results if isinstance(result, ImageError)]
-        self.metrics.image_errors.inc(len(errors))
-        if len(errors) == len(results):
-            status = 413 if all(isinstance(error, ImageTooLarge) for error in errors) else 422
-            several = f"none of the {len(errors)} images is usable; {images[0].name}: "
-            raise Refusal(status, f"{several if len(errors) > 1 else ''}{errors[0]}")
+        model, boxes = self.model, [None] * len(images) if boxes is None else boxes
+        if len(boxes) != len(images):
+            raise Refusal(400, f"`boxes` has {len(boxes)} entries for {len(images)} images")
+        items = [
+            (number, box)
+            for number, its_boxes in enumerate(boxes)
+            for box in ([None] if its_boxes is None else its_boxes)
+        ]
+        if max(len(items), len(images)) > (limit := self.settings.max_images):
+            raise Refusal(413, f"the request is over the limit of {limit} images or boxes")
+        results = await self._run(model, images, boxes, len(items))
+        self._require_a_usable_one(results, images[items[0][0]].name if items else "")
 
         usable = [result for result in results if not isinstance(result, ImageError)]
-        embeddings, scores = map(np.stack, zip(*usable, strict=True))
-        answers = iter(decide(model.card, embeddings, scores, alternatives=alternatives))
+        outputs = [np.stack(output) for output in zip(*usable, strict=True)]
+        answers = iter(decide(model.card, *outputs, alternatives=alternatives) if usable else ())
         entries: list[Assigned | Unusable] = []
-        for image, result in zip(images, results, strict=True):
+        assigned: dict[int, list[Assigned]] = defaultdict(list)
+        for (number, box), result in zip(items, results, strict=True):
+            name = images[number].name
             if isinstance(result, ImageError):
-                entries.append(Unusable(name=image.name, error=str(result)))
+                entries.append(Unusable(name=name, box=box, error=str(result)))
                 continue
             self.metrics.answered(model, answer := next(answers))
             vector = result[0].astype(float).round(7).tolist() if embedding else None
-            entries.append(Assigned(name=image.name, embedding=vector, **asdict(answer)))
+            entry = Assigned(name=name, box=box, embedding=vector, **asdict(answer))
+            entries.append(entry)
+            assigned[number].append(entry)
+        for observer, (number, its_answers) in product(self._observers, assigned.items()):
+            if observer.wants(its_answers):
+                observer.submit(Answered(images[number].read_bytes(), model, its_answers))
         return Predictions(model=model.id, predictions=entries)
 
+    def _require_a_usable_one(self, results: list[Result], first_name: str) -> None:
+        errors = [result for result in results if isinstance(result, ImageError)]
+        self.metrics.image_errors.inc(len(errors))
+        if errors and len(errors) == len(results):
+            status = 413 if all(isinstance(error, ImageTooLarge) for error in errors) else 422
+            several = f"none of the {len(errors)} images is usable; {first_name}: "
+            raise Refusal(status, f"{several if len(errors) > 1 else ''}{errors[0]}")
+
     async def _run(
-        self, model: Model, images: Sequence[Upload | Path]
-    ) -> list[Outputs | ImageError]:
-        self.require_room(len(images))
-        self._count_queued(len(images))
-        tasks = [asyncio.create_task(self._run_one(model, image)) for image in images]
+        self, model: Model, images: Sequence[File], boxes: Boxes, items: int
+    ) -> list[Result]:
+        self.require_room(items)
+        self._count_queued(items)
+        tasks = [
+            asyncio.create_task(self._run_one(model, image, its_boxes))
+            for image, its_boxes in zip(images, boxes, strict=True)
+            if its_boxes != []
+        ]
         try:
-            return await asyncio.gather(*tasks)
+            return list(chain(*await asyncio.gather(*tasks)))
         finally:
-            self._count_queued(-len(images))
+            self._count_queued(-items)
             for task in tasks:
                 task.cancel()
 
@@ -136,22 +171,40 @@ class Worker:
         self._queued += change
         self.metrics.queue_depth.set(self._queued)
 
-    async def _run_one(self, model: Model, upload: Upload | Path) -> Outputs | ImageError:
+    async def _run_one(self, model: Model, image: File, boxes: list[Box] | None) -> list[Result]:
         start, limit = time.perf_counter(), self.settings.max_pixels
         in_thread = asyncio.get_running_loop().run_in_executor
-        pixels, seconds = await in_thread(
-            self._decoders, _prepare, model, upload, min(limit, LARGE_PIXELS)
-        )
-        if isinstance(pixels, ImageTooLarge) and limit > LARGE_PIXELS:
-            pixels, seconds = await in_thread(self._large_decoder, _prepare, model, upload, limit)
+        prepare = partial(_prepare, model.card.preprocessing, image, boxes)
+        inputs, seconds = await in_thread(self._decoders, prepare, min(limit, LARGE_PIXELS))
+        if isinstance(inputs[0], ImageTooLarge) and limit > LARGE_PIXELS:
+            inputs, seconds = await in_thread(self._large_decoder, prepare, limit)
         self.metrics.stage_seconds.labels("decode").observe(seconds)
+        waited = time.perf_counter() - start - seconds
+        return await asyncio.gather(*(self._outputs(model, pixels, waited) for pixels in inputs))
+
+    async def _outputs(
+        self, model: Model, pixels: np.ndarray | ImageError, waited: float
+    ) -> Result:
         if isinstance(pixels, ImageError):
             return pixels
-        waited = time.perf_counter() - start - seconds
         embedding, scores = await asyncio.wrap_future(self._batcher.submit(model, pixels, waited))
         if not np.isfinite(scores).all():
             return ImageError(f"the model overflowed on this image at {model.precision}")
         return embedding, scores
+
+    def _start_observers(self) -> Iterator[Background]:
+        settings, metrics = self.settings, self.metrics
+        if settings.capture:
+            yield Capture(settings.capture, settings.capture_bytes, settings.capture_share, metrics)
+        if settings.shadow:
+            load = partial(
+                load_model,
+                device=settings.device,
+                precision=settings.precision,
+                gpu=self._gpu,
+                threads=1,
+            )
+            yield Shadow(settings.shadow, settings.shadow_share, load, metrics)
 
     def _load(self, path: Path, previous: Model | None) -> Model:
         model = load_model(
@@ -177,13 +230,21 @@ class Worker:
 
 
 def _prepare(
-    model: Model, upload: Upload | Path, max_pixels: int
-) -> tuple[np.ndarray | ImageError, float]:
-    """The model's input or the reason for none, and the seconds that took."""
+    preprocessing: Preprocessing, image: File, boxes: list[Box] | None, max_pixels: int
+) -> tuple[list[np.ndarray | ImageError], float]:
+    """For the image or each box, the model's input or the reason for none; and the seconds."""
     start = time.perf_counter()
-    result: np.ndarray | ImageError
+    inputs: list[np.ndarray | ImageError] = []
     try:
-        result = model.card.preprocessing.prepare(upload.read_bytes(), max_pixels=max_pixels)
-    except ImageError as error:
-        result = type(error)(*error.args)  # without the traceback, which holds the pixels
-    return result, time.perf_counter() - start
+        if boxes is None:
+            inputs.append(preprocessing.prepare(image.read_bytes(), max_pixels=max_pixels))
+        else:
+            frame = decode(image.read_bytes(), max_pixels=max_pixels, levels=preprocessing.levels)
+            for box in boxes:
+                try:
+                    inputs.append(preprocessing.prepare_decoded(crop(frame, box)))
+                except ImageError as error:
+                    inputs.append(ImageError(*error.args))
+    except ImageError as error:  # kept without its traceback, which holds the pixels
+        inputs = [type(error)(*error.args)] * len(boxes or [None])
+    return inputs, time.perf_counter() - start

@@ -127,6 +127,12 @@ class ModelCard(BaseModel, frozen=True):
         content = json.dumps(self.model_dump(mode="json"), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:8]
 
+    @property
+    def empty_clusters(self) -> list[int]:
+        """The ids of unnamed clusters that got no image: spare room, and no class."""
+        mix = zip(self.clusters, self.calibration.cluster_mix, strict=False)
+        return [c.id for c, share in mix if not share and c.label == unnamed_label(c.id)]
+
     def with_head(
         self,
         weights: np.ndarray,

@@ -17,7 +17,9 @@ import psutil
 import pytest
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
 
+from newkind.cli.serving import app as commands
 from newkind.core.card import ModelCard
 from newkind.serving.api import create_app
 from newkind.serving.settings import Settings
@@ -81,6 +83,8 @@ def assert_bentomls_client_works(client: Client, folder: Path) -> None:
         assert (answer["name"], answer["label"]) == ("red.jpg", "red")
         answers = theirs.predict(images=[file, file], alternatives=1, embedding=True)["predictions"]
         assert [(len(a["alternatives"]), "embedding" in a) for a in answers] == [(1, True)] * 2
+        [answer] = theirs.predict(images=[file], boxes=[[[0, 0, 9, 9]]])["predictions"]
+        assert answer["box"] == [0, 0, 9, 9]
         with pytest.raises(bentoml.exceptions.BentoMLException, match="not a JPEG"):
             theirs.predict(images=[f"{client.base_url}/livez"])  # sent as text, and not fetched
 
@@ -91,11 +95,11 @@ def status_of(connection: socket.socket) -> int:
 
 
 @contextmanager
-def on_thread(model: Path, **settings) -> Iterator[tuple[Client, Worker]]:
+def on_thread(model: Path, port: int = 0, **settings) -> Iterator[tuple[Client, Worker]]:
     worker = Worker(Settings(model=model, device="cpu", **settings))
     app = create_app(worker.settings)
     app.state.worker, app.state.predict = worker, worker.predict
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none"))
+    server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, ws="none"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
@@ -137,3 +141,7 @@ def by_command(model: Path, log: Path, *flags: str, **environment: str) -> Itera
     finally:
         process.terminate()
         process.wait()
+
+
+def command(*arguments):
+    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)

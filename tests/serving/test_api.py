@@ -1,5 +1,6 @@
 """The routes and limits, on one worker whose model a test can hold up."""
 
+import base64
 import http.client
 import io
 import json
@@ -10,10 +11,12 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from newkind.core.card import ModelCard
-from tests.serving.models import LABELS, picture
+from tests.serving.models import COLOURS, LABELS, picture
 from tests.serving.servers import eventually, on_thread, rename, status_of
 
 RED, GREEN = picture("red"), picture("green")
@@ -42,6 +45,10 @@ def held_up(worker):
         yield sizes
     finally:
         released.set()
+
+
+def in_base64(image: bytes) -> str:
+    return base64.b64encode(image).decode()
 
 
 def post_parts(client, body: bytes, content_type="multipart/form-data; boundary=b"):
@@ -117,6 +124,62 @@ def test_a_path_or_a_url_is_just_not_an_image(client, tmp_path):
         assert client.post("/predict", content=text).status_code == 422
         assert client.post("/predict", json={"images": [text]}).status_code == 422
         assert client.post("/predict", files={"images": (None, text)}).status_code == 422
+
+
+def test_json_takes_base64_and_a_bad_image_fails_alone(client):
+    wrapped, url = base64.encodebytes(GREEN).decode(), f"data:image/jpeg;base64,{in_base64(RED)}"
+    body = {"images": [wrapped, "http://127.0.0.1/a.jpg", url], "alternatives": 0}
+    green, address, red = client.post("/predict", json=body).json()["predictions"]
+    assert (green["label"], red["label"], red["alternatives"]) == ("green", "red", [])
+    assert "not base64" in address["error"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (b'{"images": [', 400),
+        (b'{"images": []}', 400),
+        (b'{"image": "AAAA"}', 400),
+        (b'{"images": ["\\ud800"]}', 400),
+        (b'{"images": ["AAAA"], "boxes": [null, null]}', 400),
+        (b'{"images": ["AAAA"], "boxes": [[[1, 2, 3]]]}', 400),
+        (b'{"images": ["AAAA"], "boxes": [[[1, 2, 3, NaN]]]}', 400),
+        (b'{"images": ["AAAA"], "boxes": [[' + b"[1, 2, 3, 4]," * 8 + b"[1, 2, 3, 4]]]}", 413),
+        (b'{"images": [' + b'"",' * 200_000 + b'""]}', 413),
+        (b'{"images": ["AAAA"], "boxes": [[[1, 2, 3, 4]]]}', 422),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_bad_json_is_explained(client, body, status):
+    reply = client.post("/predict", content=body)
+    assert reply.status_code == status and reply.json()["error"]
+
+
+@given(st.recursive(st.none() | st.floats() | st.text(max_size=5), st.lists, max_leaves=8))
+@settings(max_examples=40, deadline=None, derandomize=True)
+def test_no_boxes_fail_the_service(client, boxes):
+    for nested in (boxes, [[boxes]]):
+        body = json.dumps({"images": [in_base64(RED)], "boxes": nested})
+        assert client.post("/predict", content=body).status_code in (200, 400, 422)
+
+
+def test_each_box_gets_an_answer(client):
+    frame = Image.new("RGB", (100, 50), COLOURS["red"])
+    frame.paste(COLOURS["green"], (50, 0, 100, 50))
+    frame.save(file := io.BytesIO(), "PNG")
+    images = [file.getvalue(), RED, GREEN]
+    boxes = [[[60, 5, 30, 30], [0, 0, 40.5, 1e300], [200, 0, 5, 5]], [], None]
+    for reply in (
+        client.post("/predict", json={"images": [*map(in_base64, images)], "boxes": boxes}),
+        client.post(
+            "/predict", files=[("images", i) for i in images], data={"boxes": json.dumps(boxes)}
+        ),
+    ):
+        answers = reply.json()["predictions"]
+        assert [answer.get("box") for answer in answers] == [*boxes[0], None]
+        assert [answer.get("label") for answer in answers] == ["green", "red", None, "green"]
+        assert "covers no pixel" in answers[2]["error"]
+    assert client.predict(RED, boxes="[[]]").json()["predictions"] == []
 
 
 def test_limits_give_413(client):

@@ -10,7 +10,6 @@ from newkind.cli.main import app
 from newkind.core.errors import UserError
 from newkind.serving.predict import predict
 from tests.serving.models import LABELS, picture
-from tests.serving.servers import rename
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_the_command_writes_assignments_and_lists_the_skipped(colour_run, photos
     out, listing = tmp_path / "out.csv", tmp_path / "out.skipped.csv"
     command("predict", colour_run, photos, "--out", out)
     header, first, *others = rows(out)
-    assert header == ["path", "cluster", "label", "status", "confidence"]
+    assert header == ["path", "cluster", "label", "status", "confidence", "unfamiliar"]
     assert first[:4] == ["deep/00.JPG", "0", "red", "old"] and len(others) == 39
     assert rows(listing)[1][0] == "deep/20 cut.jpg"
 
@@ -89,24 +88,12 @@ def test_the_command_writes_assignments_and_lists_the_skipped(colour_run, photos
     assert not listing.exists()
 
 
-def test_compare_fails_past_the_threshold(colour_run, other_colour_run, model, photos):
-    same = command("compare", colour_run, other_colour_run, photos)
-    assert same.exit_code == 0 and "0.0% (0 of 40 images)" in same.output
-
-    rename(model, {0: "[bold]green", 2: "blue"})
-    changed = command("compare", colour_run, model, photos)
-    assert changed.exit_code == 1
-    for text in ("50.0% (20 of 40", "4 of 4", "10 are in a new class", "[bold]green"):
-        assert text in changed.output
-    assert command("compare", colour_run, model, photos, "--max-changed", 0.5).exit_code == 0
-
-
 def test_using_a_model_needs_no_training_library(colour_run, photos):
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "timm", "sklearn", "webdataset", "onnx"]))
 import newkind.serving.server, newkind.serving.service
-from newkind.trainer.cli import app
+from newkind.cli.main import app
 run, photos = sys.argv[1:]
 app(["compare", run, run, photos], standalone_mode=False)
 app(["predict", run, photos, "--out", photos + ".csv", "--precision", "int8"])

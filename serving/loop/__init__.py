@@ -1,0 +1,1 @@
+"""From live traffic to a better model in service: capture, compare, shadow, promote."""
