@@ -68,6 +68,8 @@ def to_int8(fp32: bytes, images: np.ndarray) -> bytes:
     model = onnx.load_from_string(fp32)
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     layers = _find_linears(model.graph, constants)
+    if not layers:
+        raise ValueError("only a transformer's linear layers are quantized, and it has none")
     replacements: dict[str, list[onnx.NodeProto]] = {}  # by the replaced node's output
     for layer, inputs in zip(layers, _observe(fp32, layers, images), strict=True):
         replacements[layer.matmul.output[0]] = _quantise_layer(layer, inputs, constants)
@@ -112,8 +114,6 @@ def _find_linears(graph: onnx.GraphProto, constants: dict[str, np.ndarray]) -> l
 
 
 def _observe(fp32: bytes, layers: list[Linear], images: np.ndarray) -> list[Inputs]:
-    if not layers:
-        return []
     model = onnx.load_from_string(fp32)
     names = sorted({layer.matmul.input[0] for layer in layers})
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)

@@ -1,14 +1,18 @@
-"""A ViT cut in two: a frozen prefix whose output can be cached, and a tail that trains."""
+"""A backbone cut in two: a frozen prefix whose output can be cached, and a tail that trains."""
 
 import hashlib
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 
 from newkind.core.errors import UserError
+from newkind.trainer.model import chain
 from newkind.trainer.model.class_token import ClassTokenBlock, Standardise, can_fold
+
+SPLIT_TOLERANCE = 1e-3  # of the embedding's length; rounding gives about 1e-6
 
 
 class Prefix(nn.Module):
@@ -49,7 +53,7 @@ class Prefix(nn.Module):
 
 
 class Tail(nn.Module):
-    """The prefix's tokens [B, T, D] -> the final class token, [B, D]."""
+    """The prefix's tokens [B, T, D] -> the class token, or the pooled features, [B, D]."""
 
     def __init__(
         self,
@@ -87,6 +91,22 @@ class PlainBlock(nn.Module):
         return self.block(tokens, **dict(self.named_buffers(recurse=False)))
 
 
+class Pooling(nn.Module):
+    """How a ViT with no class token reads its last block: [B, T, D] -> [B, 1, D]."""
+
+    def __init__(self, vit: Any) -> None:
+        super().__init__()
+        self.norm, self.attention, self.kind = vit.norm, vit.attn_pool, vit.global_pool
+        self.skipped = 0 if getattr(vit, "pool_include_prefix", False) else vit.num_prefix_tokens
+        self.requires_grad_(False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = self.norm(tokens)[:, self.skipped :]
+        if self.attention is None:
+            return global_pool_nlc(tokens, self.kind, num_prefix_tokens=0)[:, None]
+        return self.attention(tokens)[:, None]
+
+
 class Backbone(NamedTuple):
     prefix: Prefix
     tail: Tail
@@ -95,48 +115,98 @@ class Backbone(NamedTuple):
         return Backbone(self.prefix.to(device), self.tail.to(device))
 
 
-def split(vit: Any, *, image_size: int, trained_blocks: int) -> Backbone:
-    """Take a timm ViT apart. Both halves stay in eval mode: the method has no dropout."""
-    if trained_blocks > len(vit.blocks):
-        raise UserError(
-            f"model.trained_blocks is {trained_blocks}, but the backbone has "
-            f"{len(vit.blocks)} blocks. Lower it."
-        )
+@torch.no_grad()
+def split(model: Any, *, image_size: int, trained_blocks: int) -> Backbone:
+    """Take a timm model apart. Both halves stay in eval mode: no dropout, and fixed batch norms."""
+    noise = torch.Generator().manual_seed(0)
+    image = torch.randint(256, (1, image_size, image_size, 3), dtype=torch.uint8, generator=noise)
+    mean, std = (torch.tensor(model.pretrained_cfg[name]) for name in ("mean", "std"))
+    pixels = ((image / 255 - mean) / std).permute(0, 3, 1, 2)
+    is_vit = hasattr(model, "blocks") and (_has_class_token(model) or hasattr(model, "attn_pool"))
+    backbone, expected = (_split_vit if is_vit else _split_chain)(model, pixels, trained_blocks)
+    try:
+        error = (backbone.tail(backbone.prefix(image)) - expected).norm() / expected.norm()
+    except (RuntimeError, TypeError) as failure:  # its blocks take what we do not pass on
+        raise _cannot_split(model) from failure
+    if not error < SPLIT_TOLERANCE:
+        raise _cannot_split(model)
+    return backbone
+
+
+def _has_class_token(model: nn.Module) -> bool:
+    return getattr(model, "cls_token", None) is not None
+
+
+def _split_vit(vit: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone, Tensor]:
+    """The halves, and what the whole made of `pixels`."""
+    depth = len(vit.blocks)
+    _require_enough_blocks(trained_blocks, depth)
     trained = list(vit.blocks[-trained_blocks:])
-    arguments = _fixed_arguments(vit, trained, image_size)
+    tokens, arguments = _watched_pass(vit, trained, pixels)
     blocks: list[nn.Module] = [PlainBlock(block, arguments[block]) for block in trained]
     finish: nn.Module = nn.Identity()
-    if can_fold(last := trained[-1]):
-        standardise = Standardise(last.norm1.eps)
-        if trained_blocks == 1:
-            finish, blocks = standardise, [ClassTokenBlock(last)]
-        else:
-            blocks[-1:] = [standardise, ClassTokenBlock(last)]
+    last_norm = getattr(vit, "fc_norm", nn.Identity())  # where models that pool have theirs
 
-    depth = len(vit.blocks)
+    if _has_class_token(vit):
+        expected, norm = last_norm(tokens[:, 0]), nn.Sequential(vit.norm, last_norm)
+        if can_fold(last := trained[-1]):
+            standardise = Standardise(last.norm1.eps)
+            if trained_blocks == 1:
+                finish, blocks = standardise, [ClassTokenBlock(last)]
+            else:
+                blocks[-1:] = [standardise, ClassTokenBlock(last)]
+    else:
+        expected, norm = vit.forward_head(tokens, pre_logits=True), last_norm
+        blocks.append(Pooling(vit))
+        vit.attn_pool = None
+
     quarters = {depth * quarter // 4 for quarter in (1, 2, 3)}
     middle = tuple(sorted(block for block in quarters if 0 < block <= depth - trained_blocks))
-
-    # Models that pool their patches have their final norm in `fc_norm`.
-    norm = nn.Sequential(vit.norm, getattr(vit, "fc_norm", nn.Identity()))
     vit.blocks, vit.norm, vit.fc_norm = vit.blocks[:-trained_blocks], nn.Identity(), nn.Identity()
-    return Backbone(
-        Prefix(vit, finish, middle).eval(), Tail(blocks, norm, vit.embed_dim, middle).eval()
-    )
+    prefix = Prefix(vit, finish, middle)
+    return Backbone(prefix.eval(), Tail(blocks, norm, expected.shape[1], middle).eval()), expected
 
 
-@torch.no_grad()
-def _fixed_arguments(
-    vit: Any, blocks: list[nn.Module], image_size: int
-) -> dict[nn.Module, dict[str, Tensor]]:
-    """Watch one forward pass for the tensors that each block gets besides the tokens."""
+def _watched_pass(
+    vit: Any, blocks: list[nn.Module], pixels: Tensor
+) -> tuple[Tensor, dict[nn.Module, dict[str, Tensor]]]:
+    """The final tokens, and the tensors that each block got besides its tokens."""
     seen = {}
 
     def record(block: nn.Module, _tokens: Any, keywords: dict[str, Any]) -> None:
         seen[block] = {k: v.detach() for k, v in keywords.items() if isinstance(v, Tensor)}
 
     hooks = [block.register_forward_pre_hook(record, with_kwargs=True) for block in blocks]
-    vit.forward_features(torch.zeros(1, 3, image_size, image_size))
+    tokens = vit.forward_features(pixels)
     for hook in hooks:
         hook.remove()
-    return seen
+    return tokens, seen
+
+
+def _split_chain(model: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone, Tensor]:
+    layers, expected = chain.layers_of(model, pixels), model(pixels)
+    starts = [at for at, layer in enumerate(layers) if chain.is_block(layer)]
+    if len(starts) < 2:
+        raise _cannot_split(model)
+    _require_enough_blocks(trained_blocks, len(starts))
+    cut = starts[-trained_blocks]
+    stem = chain.Stem(*layers[:cut])
+    rest = chain.Rest(layers[cut:], stem(pixels).shape[1:])
+    stem.pretrained_cfg = model.pretrained_cfg
+    prefix = Prefix(stem, nn.Identity())
+    return Backbone(prefix.eval(), Tail([rest], nn.Identity(), expected.shape[1]).eval()), expected
+
+
+def _require_enough_blocks(trained_blocks: int, depth: int) -> None:
+    if trained_blocks > depth:
+        raise UserError(
+            f"model.trained_blocks is {trained_blocks}, but the backbone has {depth} blocks. "
+            "Lower it."
+        )
+
+
+def _cannot_split(model: nn.Module) -> UserError:
+    return UserError(
+        f"model.backbone is a {type(model).__name__}, which cannot be cut into a frozen and a "
+        "trained part. Use a plain ViT, or a model such as a ResNet or ConvNeXt."
+    )

@@ -1,134 +1,136 @@
-"""Finding a pretrained ViT by name and loading it as a timm model."""
+"""Finding a pretrained backbone by name and loading it, whole, as a timm model."""
 
 import json
+import logging
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
-from timm.layers import SwiGLUPacked, resample_abs_pos_embed
-from timm.models import VisionTransformer
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+from timm.models._hub import load_state_dict_from_hf, load_state_dict_from_path
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
-from newkind.core.errors import UserError
+from newkind.core.errors import TransientError, UserError
+from newkind.trainer.model import from_transformers
+from newkind.trainer.model.weights import require_whole, unwrapped
 
-_IMAGENET_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_DINOV2_TO_TIMM = (
-    (r"^embeddings\.cls_token", "cls_token"),
-    (r"^embeddings\.register_tokens", "reg_token"),
-    (r"^embeddings\.position_embeddings", "pos_embed"),
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
-    (r"^encoder\.layer", "blocks"),
-    (r"^layernorm", "norm"),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
-    (r"weights_in", "fc1"),
-    (r"weights_out", "fc2"),
-)
+log = logging.getLogger(__name__)
+
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 def load_vit(name: str, image_size: int) -> nn.Module:
-    """Load a timm name, a Hugging Face repository or a folder, for square images of this size."""
+    """Load a timm name, a Hugging Face repository or a folder, for square images of this size.
+
+    Despite the name, any kind of timm model loads. `pretrained_cfg` has its normalisation.
+    """
     try:
-        vit = _load(name, image_size)
-    except UserError:
-        raise
+        model: Any = _load(name, image_size)
     except Exception as error:  # timm, the hub and its HTTP client share no base class
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
-        raise UserError(
-            f"Cannot load model.backbone {name!r}: {reason}\nGive the timm name of a ViT, a "
-            "DINOv2 repository such as facebook/dinov2-small, or, without a network, a folder "
-            "with its config.json and model.safetensors."
-        ) from error
-    if getattr(vit, "cls_token", None) is None or not hasattr(vit, "blocks"):
-        raise UserError(
-            f"model.backbone {name!r} is not a ViT with a class token. "
-            "Use one that is, such as facebook/dinov2-small."
-        )
-    return vit.eval()
-
-
-def _load(name: str, image_size: int) -> nn.Module:
-    if timm.is_model(name) and not Path(name).is_dir():
-        return _load_timm(name, image_size)
-    config = json.loads(_fetch(name, "config.json").read_bytes())
-    if config.get("model_type") in ("dinov2", "dinov2_with_registers"):
-        return _load_dinov2(config, load_file(_fetch(name, "model.safetensors")), image_size)
-    if "architecture" not in config:
-        raise ValueError("its config.json is neither timm's nor DINOv2's")
-    return _load_timm(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", image_size)
-
-
-def _fetch(name: str, file: str) -> Path:
-    if Path(name).is_dir():
-        return Path(name, file)
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        raise ValueError("there is no such folder, and timm has no model of that name")
-    return Path(hf_hub_download(name, file))
-
-
-def _load_timm(name: str, image_size: int) -> nn.Module:
-    vit: Any = timm.create_model(name, pretrained=True, num_classes=0, img_size=image_size)
-    if patch := getattr(getattr(vit, "patch_embed", None), "patch_size", None):
-        _require_whole_patches(image_size, patch[0])
-    return vit
-
-
-def _require_whole_patches(image_size: int, patch: int) -> None:
+        raise _explained(name, error) from error
+    patch = getattr(getattr(model, "patch_embed", None), "patch_size", (1,))[0]
     if image_size % patch:
         raise UserError(
             f"model.image_size is {image_size}, but this backbone cuts images into patches of "
             f"{patch} pixels. Use a multiple of {patch}, such as {-(-image_size // patch) * patch}."
         )
+    return model.eval()
 
 
-def _load_dinov2(config: dict[str, Any], weights: dict[str, Tensor], image_size: int) -> nn.Module:
-    _require_whole_patches(image_size, config["patch_size"])
-    state = _renamed(weights, config["num_hidden_layers"])
-    gated: dict[str, Any] = {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
-    with torch.device("meta"):  # random initial weights would take longer than the loading
-        vit = VisionTransformer(
-            img_size=image_size,
-            patch_size=config["patch_size"],
-            num_classes=0,
-            embed_dim=config["hidden_size"],
-            depth=config["num_hidden_layers"],
-            num_heads=config["num_attention_heads"],
-            # timm truncates width x ratio; the half keeps rounding from losing a unit.
-            mlp_ratio=(len(state["blocks.0.mlp.fc1.weight"]) + 0.5) / config["hidden_size"],
-            init_values=1.0,
-            reg_tokens=config.get("num_register_tokens", 0),
-            no_embed_class=True,
-            weight_init="skip",
-            **(gated if config.get("use_swiglu_ffn") else {}),
+def _load(name: str, image_size: int) -> nn.Module:
+    is_folder = Path(name).is_dir()
+    if timm.is_model(name) and not is_folder:
+        return _load_timm(name, image_size)
+    if not is_folder and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+        raise ValueError("there is no such folder, and timm has no model of that name")
+
+    config = _read_json(name, "config.json")
+    kind = config.get("model_type")
+    if kind not in from_transformers.FAMILIES and "architecture" not in config:
+        raise ValueError(
+            f"its config.json is neither timm's nor that of a DINOv2, ViT, CLIP or SigLIP "
+            f"(its model_type is {kind!r})"
         )
-    # Registers take no position, so the class token's is added here and only patches keep one.
-    positions = state["pos_embed"]
-    state["cls_token"] = state["cls_token"] + positions[:, :1]
-    state["pos_embed"] = resample_abs_pos_embed(
-        positions[:, 1:], list(vit.patch_embed.grid_size), num_prefix_tokens=0
-    ).contiguous()
-    vit.load_state_dict(state, assign=True)
-    vit.pretrained_cfg = _IMAGENET_STATISTICS  # type: ignore[assignment]
-    return vit
+    weights = load_state_dict_from_path(name) if is_folder else load_state_dict_from_hf(name)
+    if kind in from_transformers.FAMILIES:
+        return from_transformers.convert(config, _processor(name), weights, image_size)
+    source = f"{'local-dir' if is_folder else 'hf-hub'}:{name}"
+    return _load_timm(source, image_size, unwrapped(weights, _first_weight(config)))
 
 
-def _renamed(weights: dict[str, Tensor], depth: int) -> dict[str, Tensor]:
-    """Hugging Face's DINOv2 weights under timm's names."""
-    state = {}
-    for key, value in weights.items():
-        for pattern, replacement in _DINOV2_TO_TIMM:
-            key = re.sub(pattern, replacement, key)
-        state[key] = value.float()
-    state.pop("embeddings.mask_token", None)
-    for block in range(depth):
-        for kind in ("weight", "bias"):
-            parts = [
-                state.pop(f"blocks.{block}.attention.attention.{part}.{kind}")
-                for part in ("query", "key", "value")
-            ]
-            state[f"blocks.{block}.attn.qkv.{kind}"] = torch.cat(parts)
-    return state
+def _read_json(name: str, file: str) -> dict[str, Any]:
+    path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+    return json.loads(path.read_bytes())
+
+
+def _processor(name: str) -> dict[str, Any]:
+    """How `transformers` prepares this checkpoint's images; empty if it does not say."""
+    for file in ("preprocessor_config.json", "processor_config.json"):
+        try:
+            content = _read_json(name, file)
+        except (FileNotFoundError, EntryNotFoundError):
+            continue
+        return content.get("image_processor", content)
+    log.warning("%s has no preprocessor_config.json: using its family's normalisation.", name)
+    return {}
+
+
+def _first_weight(config: dict[str, Any]) -> str:
+    """The name of the weight that a timm model applies first."""
+    usual = timm.get_pretrained_cfg(config["architecture"])
+    layer = config.get("pretrained_cfg", config).get("first_conv") or (usual and usual.first_conv)
+    return f"{layer[0] if isinstance(layer, list | tuple) else layer}.weight"
+
+
+def _load_timm(source: str, image_size: int, weights: dict[str, Tensor] | None = None) -> nn.Module:
+    """timm forgives any missing weight when it drops a classifier, so its loading is watched."""
+    overlay = weights and {"source": "", "state_dict": weights}
+    arguments: dict[str, Any] = {"num_classes": 0, "pretrained_cfg_overlay": overlay}
+    reports = []
+
+    def watch(parent: nn.Module, _name: str, _child: nn.Module) -> None:
+        hook = parent.register_load_state_dict_post_hook(lambda _, keys: reports.append(keys))
+        hooks.enter_context(hook)
+
+    with ExitStack() as hooks, register_module_module_registration_hook(watch):
+        try:
+            model = timm.create_model(source, pretrained=True, img_size=image_size, **arguments)
+        except TypeError as error:
+            if "img_size" not in str(error):
+                raise
+            model = timm.create_model(source, pretrained=True, **arguments)  # takes any size
+    if reports:  # JAX checkpoints load by another way, which names every weight
+        require_whole(model, *reports[-1])
+    model.pretrained_cfg.pop("state_dict", None)  # type: ignore[union-attr, operator]
+    return model
+
+
+def _explained(name: str, error: Exception) -> UserError:
+    reason = " ".join(str(error).split())[:600].rstrip(".") or repr(error)
+    failure = f"Cannot load model.backbone {name!r}: {reason}."
+    if _is_passing(error):
+        return TransientError(
+            f"{failure}\nRun the same command again, or give a folder with the model's files."
+        )
+    return UserError(
+        f"{failure}\nGive a timm name, a Hugging Face repository such as facebook/dinov2-small, "
+        "or a folder with the model's config.json and weights."
+    )
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    """Whether the hub could not be reached, or asked for patience."""
+    if error is None:
+        return False
+    if isinstance(error, HfHubHTTPError):
+        return error.response.status_code in _PASSING_STATUSES
+    if isinstance(error, LocalEntryNotFoundError):  # the hub gave no file, and its cause says why
+        cause = error.__cause__
+        return not isinstance(cause, HfHubHTTPError) or _is_passing(cause)
+    # The hub's HTTP client differs between its releases.
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & {"TransportError", "ConnectionError", "TimeoutError", "URLError"})

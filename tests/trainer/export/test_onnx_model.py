@@ -1,3 +1,4 @@
+import logging
 import shutil
 
 import numpy as np
@@ -152,6 +153,7 @@ def test_a_lower_precision_that_fails_costs_nothing_else(
     run, traced_already, monkeypatch, caplog, step, broken, lost, left
 ):
     monkeypatch.setattr(export, step, broken)
+    monkeypatch.setattr(logging.getLogger("newkind"), "propagate", True)
     card = export_model(Network(), Results(run), pixels(64))
     assert set(contents(run / "model")) == {"model.json", "model.onnx", f"model.{left}.onnx"}
     assert load_model(run).id == card.id

@@ -1,10 +1,8 @@
 import copy
-import json
 
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
 
 from newkind.core.errors import UserError
 from newkind.trainer.model.backbone import split
@@ -61,55 +59,51 @@ def test_values_and_gradients_equal_timms(name, arguments, folds, trained_blocks
     assert not any(parameter.requires_grad for parameter in prefix.parameters())
 
 
-def as_hugging_face(vit, folder, registers):
-    """Save a timm DINOv2 the way the facebook/dinov2 repositories are laid out."""
-    state = vit.state_dict()
-    class_position = torch.randn(1, 1, 32)
-    weights = {
-        "embeddings.cls_token": state["cls_token"] - class_position,
-        "embeddings.mask_token": torch.zeros(1, 32),
-        "embeddings.position_embeddings": torch.cat([class_position, state["pos_embed"]], dim=1),
-    }
-    if registers:
-        weights["embeddings.register_tokens"] = state["reg_token"]
-    mlp = ("weights_in", "weights_out") if registers else ("fc1", "fc2")
-    for kind in ("weight", "bias"):
-        weights[f"embeddings.patch_embeddings.projection.{kind}"] = state[
-            f"patch_embed.proj.{kind}"
-        ]
-        weights[f"layernorm.{kind}"] = state[f"norm.{kind}"]
-        for i in range(3):
-            layer, block = f"encoder.layer.{i}", f"blocks.{i}"
-            joined = state[f"{block}.attn.qkv.{kind}"].chunk(3)
-            for name, part in zip(("query", "key", "value"), joined, strict=True):
-                weights[f"{layer}.attention.attention.{name}.{kind}"] = part.clone()
-            weights[f"{layer}.attention.output.dense.{kind}"] = state[f"{block}.attn.proj.{kind}"]
-            for n in (1, 2):
-                weights[f"{layer}.norm{n}.{kind}"] = state[f"{block}.norm{n}.{kind}"]
-                weights[f"{layer}.mlp.{mlp[n - 1]}.{kind}"] = state[f"{block}.mlp.fc{n}.{kind}"]
-                weights[f"{layer}.layer_scale{n}.lambda1"] = state[f"{block}.ls{n}.gamma"]
-    save_file(weights, folder / "model.safetensors")
-    config = {
-        "model_type": "dinov2_with_registers" if registers else "dinov2",
-        "patch_size": 8,
-        "hidden_size": 32,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 2,
-        "num_register_tokens": registers,
-        "use_swiglu_ffn": bool(registers),
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+def disturbed(model):
+    """timm starts some gains at 0, which would hide a lost block."""
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    return model.eval()
 
 
 @pytest.mark.parametrize(
-    ("name", "registers"), [("vit_small_patch14_dinov2", 0), ("vit_giant_patch14_reg4_dinov2", 4)]
+    ("name", "arguments", "trained"),
+    [
+        ("vit_base_patch16_siglip_224", SMALL, "blocks.2."),
+        ("vit_base_patch16_siglip_gap_224", SMALL, "blocks.2."),
+        ("vit_medium_patch16_reg4_gap_256", SMALL, "blocks.2."),
+        ("test_resnet", {}, "layer4.0."),
+        ("test_convnext", {}, ("stages.3.blocks.1.", "head.norm.")),
+        ("test_efficientnet", {}, ("conv_head.", "bn2.")),
+        (
+            "swin_tiny_patch4_window7_224",
+            dict(img_size=32, embed_dim=24, depths=(2, 2), num_heads=(2, 2), window_size=4),
+            ("layers.1.blocks.1.", "norm."),
+        ),
+    ],
 )
-def test_hugging_face_dinov2_loads(name, registers, tmp_path):
-    vit = random_vit(name, no_embed_class=True, mlp_ratio=4)
-    as_hugging_face(vit, tmp_path, registers)
-    pixels = torch.randn(2, 3, 32, 32)
-    torch.testing.assert_close(load_vit(str(tmp_path), 32)(pixels), vit(pixels))
-    assert load_vit(str(tmp_path), 48)(torch.randn(1, 3, 48, 48)).shape == (1, 32)
+def test_models_with_no_class_token_give_their_own_pooled_features(name, arguments, trained):
+    whole = disturbed(timm.create_model(name, **arguments | {"num_classes": 0}))
+    ours = copy.deepcopy(whole)
+    named = dict(ours.named_parameters())
+    prefix, tail = split(ours, image_size=32, trained_blocks=1)
+
+    images = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8)
+    mean, std = (torch.tensor(whole.pretrained_cfg[key]) for key in ("mean", "std"))
+    expected, tokens = whole(((images / 255 - mean) / std).permute(0, 3, 1, 2)), prefix(images)
+    assert tokens.ndim == 3 and tail.width == expected.shape[1]
+    torch.testing.assert_close(actual := tail(tokens), expected, atol=1e-4, rtol=1e-4)
+    actual.square().sum().backward()
+    learning = {key for key, parameter in named.items() if parameter.grad is not None}
+    assert learning == {key for key in named if key.startswith(trained)}
+
+
+def test_a_model_whose_halves_would_compute_something_else_is_refused():
+    """CaiT has a class token and `blocks`, but the token joins only after them."""
+    cait = disturbed(timm.create_model("cait_xxs24_224", **SMALL))
+    with pytest.raises(UserError, match="Cait, which cannot be cut"):
+        split(cait, image_size=32, trained_blocks=1)
 
 
 def test_fingerprint_follows_the_frozen_weights(backbone):
@@ -122,12 +116,6 @@ def test_fingerprint_follows_the_frozen_weights(backbone):
     assert len({fingerprint(), fingerprint(1e-3), fingerprint(trained_blocks=2)}) == 3
 
 
-def test_unusable_backbones_are_explained(backbone, tmp_path):
-    with pytest.raises(UserError, match="no such folder"):
-        load_vit("vit_huge_mistake", 32)
-    with pytest.raises(UserError, match=r"config\.json"):
-        load_vit(str(tmp_path), 32)
-    with pytest.raises(UserError, match="multiple of 8, such as 40"):
-        load_vit(str(backbone), 36)
+def test_more_trained_blocks_than_there_are(backbone):
     with pytest.raises(UserError, match="has 2 blocks"):
         split(load_vit(str(backbone), 32), image_size=32, trained_blocks=3)
