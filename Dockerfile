@@ -19,8 +19,8 @@ RUN python3 -m venv /opt/build \
  && python3 -c 'import tomllib; \
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 extras = project["optional-dependencies"]; \
-print(*project["dependencies"], sep="\n", file=open("/dist/serve.txt", "w")); \
-print(*extras["train"], *extras["s3"], sep="\n", file=open("/dist/train.txt", "w"))'
+print(*project["dependencies"], *extras["s3"], sep="\n", file=open("/dist/serve.txt", "w")); \
+print(*extras["train"], sep="\n", file=open("/dist/train.txt", "w"))'
 
 FROM base AS libraries
 COPY --from=wheel /dist/serve.txt /opt/
@@ -49,6 +49,7 @@ RUN if [ "$GPU" = true ]; then pip install --no-cache-dir 'onnxruntime-gpu[cuda,
 COPY --from=wheel /dist/*.whl /opt/
 RUN pip install --no-cache-dir --no-deps /opt/*.whl
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN install --directory --owner 10001 /capture
 USER 10001:10001
 EXPOSE 3000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=120s \

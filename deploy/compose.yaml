@@ -7,13 +7,14 @@ services:
     image: newkind-serve
     build: {context: .., target: serve}
     ports: ["127.0.0.1:3000:3000"]
-    environment: [NEWKIND_TOKEN, NEWKIND_PRECISION]
+    environment: [NEWKIND_TOKEN, NEWKIND_PRECISION, NEWKIND_CAPTURE]
     volumes:
       - type: bind
         source: ${MODEL:?set MODEL to the absolute path of a model folder}
         target: /model
         read_only: true
         bind: {create_host_path: false}
+      - capture:/capture
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
@@ -51,4 +52,5 @@ services:
     restart: unless-stopped
 
 volumes:
+  capture:
   prometheus:

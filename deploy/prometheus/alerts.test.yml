@@ -122,11 +122,13 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'newkind_unfamiliar_ratio{instance="bad"}', values: 0.2x90}
-      - {series: 'newkind_unfamiliar_ratio{instance="usual"}', values: 0.05x90}
-      - {series: 'newkind_unfamiliar_ratio{instance="quiet"}', values: 0.5x90}
-      - {series: 'newkind_predictions_total{instance="bad", status="old"}', values: 0+10x90}
-      - {series: 'newkind_predictions_total{instance="usual", status="old"}', values: 0+10x90}
+      - {series: 'newkind_unfamiliar_total{instance="bad"}', values: 0+10x90}
+      - {series: 'newkind_unfamiliar_total{instance="usual"}', values: 0+8x90}
+      - {series: 'newkind_unfamiliar_total{instance="chance"}', values: 0+0.5x90}
+      - {series: 'newkind_unfamiliar_total{instance="quiet"}', values: 0+0.5x90}
+      - {series: 'newkind_predictions_total{instance="bad", status="old"}', values: 0+100x90}
+      - {series: 'newkind_predictions_total{instance="usual", status="old"}', values: 0+100x90}
+      - {series: 'newkind_predictions_total{instance="chance", status="old"}', values: 0+5x90}
       - {series: 'newkind_predictions_total{instance="quiet", status="old"}', values: 0+1x90}
     alert_rule_test:
       - alertname: NewkindUnfamiliarImages
@@ -134,7 +136,20 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
-              summary: Over 15% of images are unfamiliar. Newer classes may be arriving, so train a round.
+              summary: Over 8% of images are unfamiliar. A new class may be arriving, so look at the capture.
+
+  - interval: 1m
+    input_series:
+      - {series: 'newkind_captured_total{instance="bad", outcome="failed"}', values: 0+1x30}
+      - {series: 'newkind_captured_total{instance="once", outcome="failed"}', values: 0x20 1x10}
+      - {series: 'newkind_captured_total{instance="busy", outcome="dropped"}', values: 0+1x30}
+    alert_rule_test:
+      - alertname: NewkindCaptureFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, outcome: failed, severity: warning}
+            exp_annotations:
+              summary: Images cannot be written to the capture. The log says why.
 
   - interval: 1m
     input_series:

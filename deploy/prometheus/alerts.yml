@@ -63,16 +63,26 @@ groups:
         annotations:
           summary: Over a fifth of the images cannot be read. Check what the clients send.
 
-      # Shares of a few images are noise, so the next two wait for 200 in an hour.
+      # Ordinary traffic is 3 to 8% unfamiliar. The square root is two standard errors of the count.
       - alert: NewkindUnfamiliarImages
         expr: |
-          newkind_unfamiliar_ratio > 0.15
+          increase(newkind_unfamiliar_total[1h])
+            > 0.08 * sum without (status) (increase(newkind_predictions_total[1h]))
+              + 2 * sqrt(0.08 * sum without (status) (increase(newkind_predictions_total[1h])))
           and sum without (status) (increase(newkind_predictions_total[1h])) > 200
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Over 15% of images are unfamiliar. Newer classes may be arriving, so train a round.
+          summary: Over 8% of images are unfamiliar. A new class may be arriving, so look at the capture.
 
+      - alert: NewkindCaptureFailing
+        expr: increase(newkind_captured_total{outcome="failed"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Images cannot be written to the capture. The log says why.
+
+      # Shares of a few images are noise, so this waits for 200 in an hour.
       - alert: NewkindDrift
         expr: |
           newkind_cluster_drift_ratio > 0.3

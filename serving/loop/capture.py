@@ -61,7 +61,7 @@ class Capture(Background):
         return any(answer.unfamiliar for answer in answers) or random.random() < self._share
 
     def handle(self, image: Answered) -> list[str]:
-        key = hashlib.sha256(image.data).hexdigest()[:32]
+        key = key_of(image.data)
         record = Record(
             image=f"{key}.{_extension(image.data)}",
             time=datetime.now(UTC),
@@ -106,6 +106,10 @@ class Capture(Background):
                     self._files.rm_file(file["name"])
                 total -= file["size"]
         return total
+
+
+def key_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _written(file: dict[str, Any]) -> Any:

@@ -73,7 +73,9 @@ def prometheus(prometheus_installed, finished_run, pictures, shards, backbone, t
     with ExitStack() as stack:
         start = stack.enter_context
         trainer = start(running([*NEWKIND, "train", "--config", job], folder / "trainer.log"))
-        service = start(by_command(finished_run, folder / "service.log")).client
+        flags = ["--capture", str(folder / "capture"), "--shadow", str(finished_run)]
+        shares = {"NEWKIND_CAPTURE_SHARE": "1", "NEWKIND_SHADOW_SHARE": "1"}
+        service = start(by_command(finished_run, folder / "service.log", *flags, **shares)).client
         ports = {"newkind-serve": service.port, "newkind-train": trainer_port}
         flags = [
             f"--config.file={write_config(folder, ports)}",

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from newkind.core.card import TRAINING_TEMPERATURE, Calibration
+from newkind.core.card import Calibration
 from newkind.runs.results import Results
 
 UNFAMILIAR_SHARE = 0.05
@@ -31,21 +31,23 @@ def calibrate(results: Results) -> Calibration:
     # One bar for all clusters: on a trained model, a bar for each caught fewer unseen classes.
     bar = np.quantile(np.concatenate(best), UNFAMILIAR_SHARE)
     return Calibration(
-        temperature=fit_temperature(np.concatenate(held_scores), labels),
+        temperature=fit_temperature(
+            np.concatenate(held_scores), labels, results.summary.temperature
+        ),
         held_out_images=len(labels),
         familiar_above=(round(float(bar), 5),) * len(prototypes),
         cluster_mix=tuple((counts / counts.sum()).round(7)),
     )
 
 
-def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
+def fit_temperature(scores: np.ndarray, labels: np.ndarray, trained_at: float) -> float:
     """The most probable temperature, under a log-normal prior around training's."""
 
     def cost(shift: float) -> float:
-        log_probs = log_softmax(scores / (TRAINING_TEMPERATURE * np.exp(shift)), axis=1)
+        log_probs = log_softmax(scores / (trained_at * np.exp(shift)), axis=1)
         return float(
             -log_probs[np.arange(len(labels)), labels].sum() + (shift / PRIOR_SPREAD) ** 2 / 2
         )
 
     shift = minimize_scalar(cost, bounds=(-2, 2), method="bounded").x
-    return round(float(TRAINING_TEMPERATURE * np.exp(shift)), 4)
+    return round(float(trained_at * np.exp(shift)), 4)
