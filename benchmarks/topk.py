@@ -1,4 +1,4 @@
-"""Top-k on the CPU against FAISS and the bare GEMM: `python -m benchmarks.topk`.
+"""Top-k on the CPU against FAISS, `torch.topk` and the bare GEMM: `python -m benchmarks.topk`.
 
 One thread and process CPU time, so that a busy machine changes little. The contestants take
 turns, and each keeps its best time. The full table needs the `bench` extra and 9 GB of memory.
@@ -35,6 +35,12 @@ def bare_gemm(queries: Tensor, bank: Tensor) -> Callable[[], None]:
     return multiply
 
 
+def blocked_topk(queries: Tensor, bank: Tensor, k: int) -> Tensor:
+    """The stock way, which neither excludes rows nor breaks ties."""
+    best = [(queries @ block.T).topk(min(k, len(block))).values for block in bank.split(8192)]
+    return torch.cat(best, dim=1).topk(k).values
+
+
 def best_milliseconds(calls: list[Callable[[], object]], rounds: int) -> list[float]:
     best = [float("inf")] * len(calls)
     for _, (index, call) in itertools.product(range(rounds), enumerate(calls)):
@@ -68,12 +74,13 @@ def race(queries: Tensor, bank: Tensor, index: faiss.Index, k: int) -> tuple[flo
         scores["faiss"] = torch.from_numpy(index.search(queries.numpy(), k)[0])
 
     rounds = int(min(25, max(2, 4e10 / (len(queries) * bank.numel()))))
-    mine, other, gemm = best_milliseconds([ours, theirs, bare_gemm(queries, bank)], rounds)
+    calls = [ours, theirs, lambda: blocked_topk(queries, bank, k), bare_gemm(queries, bank)]
+    mine, other, stock, gemm = best_milliseconds(calls, rounds)
     torch.testing.assert_close(scores["ours"], scores["faiss"])
     memory = f"{extra_megabytes(ours):.0f}" if sys.platform == "linux" else "not measured"
     print(
         f"| {len(bank):,} | {bank.shape[1]} | {len(queries)} | {mine:,.1f} | {other:,.1f} "
-        f"| {gemm:,.1f} | {mine / other:.2f} | {mine / gemm:.2f} | {memory} |",
+        f"| {stock:,.1f} | {gemm:,.1f} | {mine / other:.2f} | {mine / gemm:.2f} | {memory} |",
         flush=True,
     )
     return mine / other, mine / gemm
@@ -96,8 +103,8 @@ def main() -> None:
         return vectors.div_(vectors.norm(dim=1, keepdim=True))
 
     print(f"{describe()}\n\nfloat32, k = {options.k}, one thread, milliseconds of CPU time\n")
-    print("| Rows | D | Queries | top_k | FAISS | GEMM | over FAISS | over GEMM | Extra MB |")
-    print("|--:" * 9 + "|")
+    print("| Rows | D | Queries | top_k | FAISS | topk | GEMM | over FAISS | over GEMM | MB |")
+    print("|--:" * 10 + "|")
     ratios = []
     for rows, dim in itertools.product(options.rows, options.dims):
         bank, index = unit_vectors(rows, dim), faiss.IndexFlatIP(dim)

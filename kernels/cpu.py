@@ -1,11 +1,11 @@
 """Top-k on a CPU: a GEMM a block of the bank at a time, and a selection that costs far less.
 
-`torch.topk` looks at every score with scalar code. Here one vectorised pass takes the maximum
-of each group of scores, and only the groups that reach the query's bar are opened. The few
-scores that survive go through NumPy, whose calls are cheaper and whose sort is vectorised.
-"""
+Ours because blocked `torch.topk`, which looks at every score with scalar code, takes up to 1.5
+times as long before it excludes a row or breaks a tie (`python -m benchmarks.topk`).
 
-import platform
+One vectorised pass takes the maximum of each group of scores, and only the groups that reach the
+query's bar are opened. The few scores that survive go through NumPy, whose calls are cheaper.
+"""
 
 import numpy as np
 import torch
@@ -18,10 +18,6 @@ BLOCK_QUERIES = 512
 BLOCK_ROWS = 8192
 # Scores held at once: 8 MB, to stay in the last cache.
 BLOCK_SCORES = 1 << 21
-# With so few queries the GEMM waits on memory, and oneDNN's, which does not repack the bank,
-# was about 14% faster than MKL's on an AMD Zen 3. With more, the two were level.
-FEW_QUERIES = 128
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -58,12 +54,8 @@ def _scan(
 
 
 def multiply(block: Tensor, queries: Tensor, buffer: Tensor) -> np.ndarray:
-    """Scores [B, Q], padded with -inf to whole groups. They may be in `buffer`."""
+    """Scores [B, Q], padded with -inf to whole groups. They lie in `buffer`."""
     size = len(block)
-    if _ONEDNN and len(queries) <= FEW_QUERIES and size % GROUP == 0:
-        # The operator that torch.compile emits: eager float32 layers have no way to oneDNN.
-        linear = torch.ops.mkldnn._linear_pointwise
-        return linear(block, queries.contiguous(), None, "none", [], "").numpy()
     torch.mm(block, queries.T, out=buffer[:size])
     scores = buffer.numpy()[: _whole_groups(size)]
     scores[size:] = -np.inf

@@ -42,8 +42,11 @@ def candidates(device: torch.device, dtype: torch.dtype, k: int) -> dict[str, Se
     """The paths that can run here, by name."""
     paths: dict[str, Search] = {"plain": plain.search}
     if _runs_triton(device):
-        from . import fused
-
+        try:
+            from . import fused
+        except Exception as error:  # A Triton that does not fit this torch, or this system.
+            warnings.warn(f"top_k goes without Triton: {error}", stacklevel=2)
+            return paths
         for tiling in fused.tilings(dtype, k):
             paths[f"fused {tiling.queries}x{tiling.rows}"] = partial(fused.search, tiling=tiling)
     return paths
@@ -62,7 +65,7 @@ def race(
     for name, path in paths.items():
         try:
             times[name] = milliseconds(partial(path, queries, bank, k, ids, exclude), bank.device)
-        except Exception as error:  # Too little shared memory, no C compiler, an old driver...
+        except Exception as error:  # A card too new for Triton, no C compiler, an old driver...
             if path is plain.search:
                 raise
             warnings.warn(f"top_k goes without its kernel '{name}': {error}", stacklevel=2)
