@@ -16,6 +16,11 @@ for ((node = 0; node < NODES; node++)); do
     echo "node-$node slots=$GPUS_PER_NODE"
 done >"$hostfile"
 
+# The launcher would number the GPUs from 0, whichever the scheduler gave us. The ranks undo that.
+if [[ -v CUDA_VISIBLE_DEVICES ]]; then
+    export NEWKIND_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES
+fi
+
 set -m # The launcher and its ranks get a process group of their own.
 deepspeed --hostfile "$hostfile" --no_ssh --node_rank "$NODE_RANK" \
     --master_addr "$MASTER_ADDR" --master_port "${MASTER_PORT:-29500}" \
@@ -30,4 +35,14 @@ wait "$launcher" || status=$?
 while kill -0 -- "-$launcher" 2>/dev/null; do
     sleep 0.2 || true
 done
-exit "$status"
+case $status in
+0 | 1 | 143) exit "$status" ;;
+2)
+    touch "${NEWKIND_MISTAKE_FILE:-/dev/null}" || true
+    exit 2
+    ;;
+241) exit 143 ;; # SIGTERM outside the training loop, where there is nothing to save
+250) echo "error: A rank aborted. Lost contact with another rank, if NCCL says so above." >&2 ;;
+*) echo "error: A rank was killed or crashed (the launcher's status was $status)." >&2 ;;
+esac
+exit 1

@@ -3,7 +3,8 @@
 #
 #   sbatch deploy/train.sbatch --config deploy/imagenet100.json
 #
-# A job that is pre-empted, or reaches its time limit, saves, is queued again and goes on.
+# A job that is pre-empted, reaches its time limit or loses a node is queued again and goes on,
+# up to MAX_RESTARTS times. One that names a mistake (status 2) is not.
 #SBATCH --job-name=newkind
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -20,12 +21,19 @@ MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR NODES=$SLURM_JOB_NUM_NODES GPUS_PER_NODE=$SLURM_GPUS_ON_NODE
 export NEWKIND_CACHE=${NEWKIND_CACHE:-/var/tmp/newkind-$UID} # on each node's own disk
 
+# srun reports the highest status, which is that of the nodes it killed. Hence a note of a mistake.
+export NEWKIND_MISTAKE_FILE=.newkind-mistake-$SLURM_JOB_ID
+trap 'rm -f "$NEWKIND_MISTAKE_FILE"' EXIT
 # shellcheck disable=SC2016 # each node expands its own number
-srun --cpu-bind=none bash -c 'NODE_RANK=$SLURM_NODEID exec bash deploy/node.sh "$@"' node "$@"
+srun --cpu-bind=none --kill-on-bad-exit=1 \
+    bash -c 'NODE_RANK=$SLURM_NODEID exec bash deploy/node.sh "$@"' node "$@"
 status=$?
+if [[ -e $NEWKIND_MISTAKE_FILE ]] || ((status == 2)); then
+    exit 2
+fi
 
 # --signal reaches the nodes but not this script. `scancel` ends it too, so nothing is queued.
-if ((status == 143)); then
+if ((status != 0 && ${SLURM_RESTART_COUNT:-0} < ${MAX_RESTARTS:-20})); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +14,12 @@ TRAIN_EXTRA = {
     *("torch", "timm", "webdataset", "braceexpand", "sklearn"),
     *("onnx", "onnxscript", "safetensors", "huggingface_hub"),
 }
+# How libraries say it that have lost the error's number: Rust's and C++'s, NumPy, and SQLite.
+_FULL_DISK = re.compile(r"No space left on device|\d+ requested and \d+ written|or disk is full")
 _FIXES = {
     errno.ENOSPC: "Free some space and run the same command again.",
     errno.EDQUOT: "Free some space and run the same command again.",
+    errno.EFBIG: "Raise the limit on file sizes (ulimit -f), or use another disk.",
     errno.EACCES: "Change its permissions, or use another place.",
     errno.EROFS: "Use a place that can be written to.",
     errno.ENOTDIR: "A file stands where that path needs a folder; use another path.",
@@ -36,7 +40,16 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in _FIXES:
         place = f": {error.filename2 or error.filename}" if error.filename else ""
         return f"{error.strerror}{place}. {_FIXES[error.errno]}"
+    if isinstance(error, MemoryError):
+        cause = f": {str(error).rstrip('.')}" if str(error) else ""
+        return f"Out of memory{cause}. Free some, or raise the limit, and run the command again."
+    if _FULL_DISK.search(str(error)):
+        return f"{str(error).splitlines()[0].rstrip('.')}. {_FIXES[errno.ENOSPC]}"
     return None
+
+
+def status_of(error: BaseException) -> int:
+    return 1 if isinstance(error, TransientError | MemoryError) else USER_ERROR_STATUS
 
 
 @contextmanager
@@ -49,4 +62,4 @@ def explained() -> Iterator[None]:
         if (message := explain(error)) is None:
             raise
         print(f"error: {message}", file=sys.stderr, flush=True)
-        sys.exit(1 if isinstance(error, TransientError) else USER_ERROR_STATUS)
+        sys.exit(status_of(error))

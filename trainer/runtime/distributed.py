@@ -1,6 +1,8 @@
 """The processes of one job, and what passes between them. One process needs no group."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -11,6 +13,8 @@ from torch import Tensor
 from newkind.core.errors import UserError
 
 T = TypeVar("T")
+
+HEARTBEAT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,30 @@ class World:
         """Do something on the first rank, and give its result or its mistake to all."""
         result: Any = self.on_each(work if self.is_main else lambda: None)[0]
         return result
+
+    def wait_for_main(self, work: Callable[[], T]) -> T:
+        """`on_main` for work that may outlast the timeout. Others wait while that rank lives."""
+        if self.size == 1:
+            return work()
+        if not self.is_main:
+            list(self.in_lockstep([]))
+            return self.on_main(work)
+        done = threading.Event()
+
+        def beat() -> None:
+            beats = iter(lambda: done.wait(HEARTBEAT_SECONDS), True)
+            list(self.in_lockstep(beats))
+
+        def with_heartbeat() -> T:
+            with ThreadPoolExecutor(1) as pool:
+                beating = pool.submit(beat)
+                try:
+                    return work()
+                finally:
+                    done.set()
+                    beating.result()
+
+        return self.on_main(with_heartbeat)
 
     def in_lockstep(self, items: Iterable[T]) -> Iterator[T]:
         """Go through long work of unequal length, meeting after each item.

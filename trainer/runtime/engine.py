@@ -11,9 +11,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from newkind.core.cpus import cpu_count
 from newkind.core.errors import TransientError, UserError
 from newkind.trainer.model.network import Outputs, Student
+from newkind.trainer.runtime.device import choose_device
 from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.signals import Stopped
+
+GPU_RANK_THREADS = 8  # for the clustering at the start, which runs on the host
 
 _SET_ELSEWHERE = {
     "optimizer": "use the keys under `train`",
@@ -95,6 +100,7 @@ class DeepSpeedEngine(Engine):
             "gradient_accumulation_steps": 1,
             "gradient_clipping": clip,  # left out, it would be 1
             "zero_allow_untested_optimizer": True,
+            "timers": {"throughput": {"enabled": False}},  # it waits for the device at every step
             "torch_autocast": {"enabled": bf16, "dtype": "bfloat16"},
         } | overrides
         # Its default buckets are sized for billions of parameters, and are allocated in full.
@@ -136,15 +142,13 @@ def is_launched() -> bool:
 
 def init_distributed(*, timeout_seconds: int) -> World:
     """Meet the launcher's other processes. With no launcher, DeepSpeed is not even imported."""
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) if is_launched() else 0)
-        torch.cuda.set_device(device)
+    device = choose_device(int(os.environ["LOCAL_RANK"]) if is_launched() else 0)
+    if "OMP_NUM_THREADS" not in os.environ:
+        # torch counts the machine's cores, though other ranks and the loaders need them too.
+        threads = max(1, min(torch.get_num_threads(), cpu_count()) // local_ranks())
+        torch.set_num_threads(min(threads, GPU_RANK_THREADS) if device.type == "cuda" else threads)
     if not is_launched():
         return World(device=device)
-    if device.type == "cpu" and "OMP_NUM_THREADS" not in os.environ:
-        # Ranks that share cores slow each other badly.
-        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks()))
 
     deepspeed = _deepspeed()
     backend = "nccl" if device.type == "cuda" else "gloo"
@@ -155,6 +159,22 @@ def init_distributed(*, timeout_seconds: int) -> World:
     if dist.get_rank():  # the main rank speaks for all
         logging.getLogger("newkind").setLevel(logging.ERROR)
     return World(dist.get_rank(), dist.get_world_size(), device)
+
+
+@contextmanager
+def leaving_together() -> Iterator[None]:
+    """Destroy the process group if all ranks end here. After an error, that could wait for ever."""
+    try:
+        yield
+    except Stopped:
+        _destroy_group()
+        raise
+    _destroy_group()
+
+
+def _destroy_group() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.util
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -11,10 +13,12 @@ from pathlib import Path
 import psutil
 import torch
 
+from newkind.core.errors import TransientError, UserError
+from newkind.core.failure import USER_ERROR_STATUS
 from newkind.trainer.config.schema import Config
 from newkind.trainer.pipeline import train
 from newkind.trainer.runtime.engine import is_launched
-from newkind.trainer.runtime.signals import stop_requests
+from newkind.trainer.runtime.signals import STOPPED_STATUS, Stopped, stop_requests
 
 
 def machine_ranks() -> int:
@@ -26,30 +30,52 @@ def _can_launch() -> bool:
 
 
 def launch(config: Config) -> None:
-    if not (_can_launch() and (machine_ranks() > 1 or config.deepspeed)):
+    if _can_launch() and (machine_ranks() > 1 or config.deepspeed):
+        run_launcher(config, machine_ranks())
+    else:
         train(config)
-        return
-    if status := run_launcher(config):
-        raise SystemExit(status)  # the ranks have said why
 
 
-def run_launcher(config: Config, *flags: str) -> int:
-    """Run the launcher on this machine, pass on a request to stop, and return its status."""
+def run_launcher(config: Config, ranks: int) -> None:
+    """Train under the launcher, pass on a request to stop, and raise what one process would."""
     with tempfile.TemporaryDirectory() as folder, stop_requests() as stop_requested:
-        file = Path(folder, "config.json")
+        file, error_file = Path(folder, "config.json"), Path(folder, "error")
         file.write_text(config.model_dump_json(), encoding="utf-8")
+        environment = dict(os.environ)
+        if (visible := environment.pop("CUDA_VISIBLE_DEVICES", None)) is not None:
+            environment["NEWKIND_VISIBLE_DEVICES"] = visible
+        hostfile = Path(folder, "hostfile")  # or it would look for a cluster's, in /job
+        hostfile.write_text(f"localhost slots={ranks}\n")
         launcher = subprocess.Popen(
             [
-                *(sys.executable, "-m", "deepspeed.launcher.runner", *flags),
+                *(sys.executable, "-m", "deepspeed.launcher.runner", f"--hostfile={hostfile}"),
+                *("--no_ssh", "--node_rank=0", "--master_addr=127.0.0.1"),
                 f"--master_port={free_port()}",  # so that two runs can share a machine
-                *("--module", "newkind.trainer.run", "--config", str(file)),
-            ]
+                *("--module", "newkind.trainer.run", f"--config={file}"),
+                f"--error-file={error_file}",
+            ],
+            env=environment,
         )
         while launcher.poll() is None:
             if stop_requested.wait(0.2):
                 _stop_ranks(launcher.pid)
                 break
-        return launcher.wait()
+        if status := launcher.wait():
+            said = error_file.read_text("utf-8") if error_file.exists() else ""
+            raise Stopped if stop_requested.is_set() else _failure(status, said)
+
+
+def _failure(status: int, said: str) -> BaseException:
+    """The launcher exits with the first bad status, or 256 - N if signal N ended a rank."""
+    if status in (STOPPED_STATUS, 256 - signal.SIGTERM):
+        return Stopped()
+    if said:
+        return UserError(said) if status == USER_ERROR_STATUS else TransientError(said)
+    cause = {
+        256 - signal.SIGABRT: "A rank aborted. Lost contact with another, if NCCL says so above",
+        256 - signal.SIGKILL: "A rank was killed, perhaps because memory ran out",
+    }.get(status, f"A rank failed with status {status}; its own words are above")
+    return TransientError(f"{cause}. The same command goes on from the last checkpoint.")
 
 
 def _stop_ranks(launcher: int) -> None:

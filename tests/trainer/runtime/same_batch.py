@@ -53,6 +53,7 @@ def _learn(backbone, world, variant):
             batch_size=BATCH,
             overrides=overrides,
         )
+        assert not engine._engine.tput_timer.config.enabled
 
     share = len(RUNS) // world.size
     own = RUNS[world.rank * share : (world.rank + 1) * share]

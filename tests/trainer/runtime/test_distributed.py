@@ -1,12 +1,19 @@
 """The number of ranks changes the speed, not the method."""
 
 import json
+import os
 import signal
+import time
+from datetime import timedelta
 
 import pytest
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
 
+from newkind.core.errors import UserError
+from newkind.core.failure import explained
+from newkind.trainer.runtime.engine import init_distributed, leaving_together, naming_lost_contact
 from tests import processes
 from tests.processes import outcome, spawn, statuses
 from tests.tiny import settings
@@ -113,3 +120,27 @@ def test_an_output_folder_that_is_not_shared_is_refused(shards, backbone, tmp_pa
     values = settings(shards, backbone, tmp_path / "node{rank}")
     assert statuses(spawn(processes.train_apart, values, ranks=2, log=tmp_path / "log")) == [2, 2]
     assert "Rank 1 does not see what rank 0 writes" in (tmp_path / "log").read_text()
+
+
+def slow_work_on_the_main_rank(ending):
+    def work():
+        time.sleep(6 if ending == "result" else 0)
+        if ending == "mistake":
+            raise UserError("No room.")
+        if ending == "pre-empted":
+            os.kill(os.getpid(), signal.SIGTERM)
+        return 7
+
+    world = init_distributed(timeout_seconds=120)
+    world.any(True)
+    dist.group.WORLD.set_timeout(timedelta(seconds=4))
+    with explained(), naming_lost_contact(4), leaving_together():
+        assert world.wait_for_main(work) == 7
+    assert not dist.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [("result", [0, 0]), ("mistake", [2, 2]), ("pre-empted", [-15, 1])]
+)
+def test_no_rank_reports_success_before_the_main_ranks_long_work_ends(ending, expected):
+    assert statuses(spawn(slow_work_on_the_main_rank, ending, ranks=2)) == expected

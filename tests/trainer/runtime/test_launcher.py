@@ -2,20 +2,27 @@
 
 import csv
 import json
+import os
 import re
 import signal
 
 import httpx
 import pytest
 
+from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
 from newkind.runs.evaluate import evaluate
-from newkind.trainer.config.loading import load_config
+from newkind.trainer.config.loading import build_config, load_config
 from newkind.trainer.runtime.launch import run_launcher
 from tests.datasets.miniatures import imagenet
 from tests.tiny import BIN, ROOT, finish, flags, free_port, launcher, settings, start, write_config
 
 pytest.importorskip("deepspeed")
+
+SAY_THE_GPUS = """import atexit, os
+if "LOCAL_RANK" in os.environ:
+    atexit.register(lambda: print("the rank saw", os.environ["CUDA_VISIBLE_DEVICES"]))
+"""
 
 
 def read_until(process, pattern):
@@ -39,7 +46,7 @@ def test_imagenet100_from_its_folder_tree_to_a_served_answer(backbone, tmp_path,
 
     small = {"model.backbone": str(backbone), "model.image_size": 32, "train.epochs": 3}
     printed = finish(start([*launcher(config), *flags(small | {"export.precisions": []})]))
-    assert "streaming" in printed and "epoch 3/3" in printed and "\x1b[" not in printed
+    assert "streamed" in printed and "epoch 3/3" in printed and "\x1b[" not in printed
     run = tmp_path / "runs/imagenet100"
     assert evaluate(run, tmp_path / "shards/imagenet100/truth.csv").matched.all > 0.3
 
@@ -65,7 +72,7 @@ def test_two_nodes_stop_on_sigterm_and_go_on(shards, backbone, pictures, tmp_pat
     (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=1\n")
     port = free_port()
     values = settings(
-        shards, backbone, tmp_path / "run", train__epochs=60, train__metrics_port=port
+        shards, backbone, tmp_path / "run", train__epochs=30, train__metrics_port=port
     )
     config = write_config(tmp_path / "config.json", values)
     shared = ["--hostfile", tmp_path / "hostfile", "--no_ssh", "--master_addr", "127.0.0.1"]
@@ -85,11 +92,26 @@ def test_two_nodes_stop_on_sigterm_and_go_on(shards, backbone, pictures, tmp_pat
     assert 'newkind_train_loss{term="neighbour"}' in metrics
 
     index = json.loads(max((tmp_path / "run").glob("checkpoints/*/checkpoint.json")).read_text())
-    assert index["ranks"] == 2 and 10 <= index["step"] < 300
+    assert index["ranks"] == 2 and 10 <= index["step"] < 150
     everything = {file.parent.name for file in tmp_path.glob("cache?/views/*/*/*.view0")}
     for rank in range(2):  # each node cached only the shards that hold its images
         assert 0 < len(list(tmp_path.glob(f"cache{rank}/views/*/*/*.view0"))) < len(everything)
 
     # `newkind train` starts the launcher like this on a machine with two GPUs.
-    assert run_launcher(load_config(config), "--num_gpus", "2") == 0
+    run_launcher(load_config(config), 2)
     assert evaluate(tmp_path / "run", pictures / "truth.csv").pinned.all == 1
+
+
+def test_a_ranks_mistake_is_raised_in_the_caller_and_its_gpus_are_the_callers(
+    tmp_path, monkeypatch, capfd
+):
+    uuids = "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6,MIG-1a2b"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", uuids)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    (tmp_path / "sitecustomize.py").write_text(SAY_THE_GPUS)
+    config = build_config({}, settings(tmp_path / "nothing", "unused", tmp_path / "run"))
+    with pytest.raises(UserError, match="There are no shards") as raised:
+        run_launcher(config, 1)
+    printed = capfd.readouterr()
+    assert raised.type is UserError and "There are no shards" not in printed.err
+    assert f"the rank saw {uuids}" in printed.out
