@@ -4,7 +4,6 @@ import hashlib
 import shlex
 from pathlib import Path, PurePosixPath
 
-from newkind.core.cache_folder import SPOOL, cache_root
 from newkind.core.errors import UserError
 from newkind.datasets.benchmark_sets import BENCHMARKS
 from newkind.datasets.dataset import Dataset, NoShards
@@ -47,7 +46,7 @@ def require_usable(config: Config) -> None:
 
 def open_shards(data: Data) -> Dataset:
     try:
-        return Dataset(data.shards, spool=cache_root(data.cache) / SPOOL)
+        return Dataset(data.shards)
     except NoShards as error:
         # The configs in deploy/ name their shard folders after the benchmarks.
         name = PurePosixPath(data.shards).name
