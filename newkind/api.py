@@ -8,6 +8,7 @@ from typing import Any
 from newkind.core.progress import log_to_stdout, progress
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
+from newkind.datasets.readers.entries import Reading
 from newkind.datasets.summary import summary
 from newkind.runs.folder import RunFolder
 from newkind.runs.results import Results
@@ -22,13 +23,14 @@ LEAST_STORED_SIDE = 672
 
 
 def discover(
-    labelled: str | Path,
+    labelled: str | Path | None,
     unlabelled: str | Path,
     out: str | Path,
     *,
     classes: int | None = None,
     previous: str | Path | None = None,
     keep_going: bool = False,
+    reading: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Path:
     """Sort the unlabelled images into old and new classes, and return the run folder.
@@ -36,12 +38,13 @@ def discover(
     Calling it again with the same arguments goes on where it stopped.
 
     Args:
-        labelled: a folder with a subfolder for each class, or a `path,label` CSV file.
-        unlabelled: a folder of images, at any depth.
+        labelled: class folders, an archive or an annotation file; None to start with no labels.
+        unlabelled: the images to sort, in any of those forms. Classes in it are ignored.
         out: the run folder.
         classes: old and new together; estimated if None.
         previous: an earlier run, whose named classes count as old in this one.
         keep_going: go on though many images, or a whole class, cannot be read.
+        reading: the flags that say how to read them, such as `{"label_column": "species"}`.
         settings: config values by dotted key, such as `{"train.epochs": 10}`.
 
     Raises:
@@ -52,8 +55,9 @@ def discover(
     given: dict[str, Any] = {"output": str(folder.path), "data.shards": str(folder.path / SHARDS)}
     if classes is not None:
         given["model.classes"] = classes
-    if previous is not None:
-        Results(Path(previous).expanduser())  # an unfinished run is refused before packing
+    levels = None
+    if previous is not None:  # An unfinished run is refused before packing.
+        levels = Results(Path(previous).expanduser()).summary.preprocessing.levels
         given |= inherited(RunFolder(Path(previous))) | {"train.from": str(previous)}
     given |= settings or {}
     asked = build_config({}, given)
@@ -64,6 +68,8 @@ def discover(
             labelled,
             unlabelled,
             asked.data.shards,
+            reading=Reading.of(reading),
+            levels=levels,
             max_side=max(LEAST_STORED_SIDE, STORED_SIDE * asked.model.image_size),
             keep_going=keep_going,
             exclude=[folder.path, *([previous] if previous else [])],

@@ -1,9 +1,10 @@
 """Commands that make shards."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from newkind.cli.reading import FOR_SHARDS, UNLABELLED, Labelled, with_reading
 from newkind.core.errors import UserError
 
 app = typer.Typer()
@@ -19,21 +20,15 @@ KeepGoing = Annotated[
 
 
 @app.command()
+@with_reading()
 def pack(
     out: Annotated[str, typer.Option(metavar="SHARDS", help="Folder or s3://... for the shards.")],
     root: Annotated[
         str | None,
         typer.Argument(metavar="[ROOT]", help="With --benchmark: its unpacked download."),
     ] = None,
-    labelled: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATH", help="A folder with a subfolder a class, or a path,label CSV."
-        ),
-    ] = None,
-    unlabelled: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A folder of images to sort, at any depth.")
-    ] = None,
+    labelled: Labelled = None,
+    unlabelled: Annotated[str | None, typer.Option(metavar="PATH", help=UNLABELLED)] = None,
     benchmark: Annotated[
         str | None,
         typer.Option(
@@ -46,11 +41,14 @@ def pack(
         typer.Option(metavar="PIXELS", help="Store images with a longer side as smaller copies."),
     ] = None,
     keep_going: KeepGoing = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Pack images into WebDataset shards. Run it again to resume, or after the folders change."""
     from newkind.core import storage
     from newkind.core.progress import log_to_stdout, progress
     from newkind.datasets import benchmark_sets, packing
+    from newkind.datasets.readers.entries import Reading
     from newkind.datasets.summary import summary
 
     log_to_stdout()
@@ -59,18 +57,19 @@ def pack(
             manifest = benchmark_sets.pack_benchmark(
                 benchmark, root, out, max_side=max_side, keep_going=keep_going, progress=task.update
             )
-        elif labelled and unlabelled and not (benchmark or root):
+        elif unlabelled and not (benchmark or root):
             manifest = packing.pack(
                 labelled,
                 unlabelled,
                 out,
+                reading=Reading.of(reading),
                 max_side=max_side,
                 keep_going=keep_going,
                 progress=task.update,
             )
         else:
             raise UserError(
-                "Give either --labelled PATH --unlabelled PATH, or --benchmark NAME ROOT."
+                "Give either [--labelled PATH] --unlabelled PATH, or --benchmark NAME ROOT."
             )
     print(summary(manifest, out))
     if benchmark:
@@ -78,17 +77,18 @@ def pack(
 
 
 @app.command()
+@with_reading(*FOR_SHARDS)
 def index(
+    out: Annotated[
+        str, typer.Option(metavar="SHARDS", help="Folder for the manifest; use it as data.shards.")
+    ],
     shards: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="TAR...",
             help="Tar files, folders of them, or patterns such as 's3://b/{000..127}.tar'.",
         ),
-    ],
-    out: Annotated[
-        str, typer.Option(metavar="SHARDS", help="Folder for the manifest; use it as data.shards.")
-    ],
+    ] = None,
     unlabelled: Annotated[
         list[str] | None,
         typer.Option(metavar="TAR", help="Shards whose labels are ignored. May be repeated."),
@@ -97,19 +97,23 @@ def index(
         str, typer.Option(metavar="FIELD", help="The label's field in a sample's .json.")
     ] = "label",
     keep_going: KeepGoing = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Make another tool's WebDataset shards usable for training, without repacking them."""
     from newkind.core.progress import log_to_stdout, progress
     from newkind.datasets.indexing import index_shards
+    from newkind.datasets.readers.entries import Reading
     from newkind.datasets.summary import summary
 
     log_to_stdout()
     with progress("Indexing") as task:
         manifest = index_shards(
-            shards,
+            shards or (),
             out,
             unlabelled=unlabelled or (),
             label_key=label_key,
+            reading=Reading.of(reading),
             keep_going=keep_going,
             progress=task.update,
         )

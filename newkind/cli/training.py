@@ -1,12 +1,12 @@
 """Commands that train."""
 
-import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from newkind.cli.reading import UNLABELLED, Labelled, with_reading
 from newkind.core.progress import log_to_stdout
 
 app = typer.Typer()
@@ -30,11 +30,11 @@ def demo(
 
 
 @app.command()
+@with_reading()
 def discover(
-    labelled: Annotated[
-        str, Option(metavar="PATH", help="A folder with a subfolder a class, or a path,label CSV.")
-    ],
-    unlabelled: Annotated[str, Option(metavar="PATH", help="The folder of images to sort.")],
+    *,
+    labelled: Labelled = None,
+    unlabelled: Annotated[str, Option(metavar="PATH", help=UNLABELLED)],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder.")],
     classes: Annotated[
         int | None, Option(metavar="K", help="Old and new together. Estimated if left out.")
@@ -46,6 +46,7 @@ def discover(
         bool, Option("--keep-going", help="Go on though many images, or a class, are unreadable.")
     ] = False,
     overrides: Overrides = None,
+    reading: dict[str, Any],
 ) -> None:
     """Sort a folder of images into old and new classes: pack, train, export and report."""
     from newkind import api
@@ -58,6 +59,7 @@ def discover(
         classes=classes,
         previous=previous,
         keep_going=keep_going,
+        reading=reading,
         settings=parse_overrides(overrides or ()),
     )
 
@@ -103,10 +105,10 @@ def cache(
     from newkind.core.cache_folder import cache_root, entries
 
     root = cache_root(folder)
-    found = entries(root)
-    for entry in found:
-        print(f"{decimal(entry.bytes):>10}  {entry.title}")
-        if clear:
-            shutil.rmtree(entry.folder)
-    total = decimal(sum(entry.bytes for entry in found))
-    print(f"{total:>10}  {'cleared from' if clear else 'in'} {root}")
+    total = 0
+    for entry in entries(root):
+        size = entry.bytes
+        kept = clear and not entry.clear()
+        print(f"{decimal(size):>10}  {entry.title}{' (kept: a running job uses it)' * kept}")
+        total += 0 if kept else size
+    print(f"{decimal(total):>10}  {'cleared from' if clear else 'in'} {root}")

@@ -9,10 +9,11 @@ import numpy as np
 
 from newkind.core import storage, tables
 from newkind.core.errors import UserError
+from newkind.core.levels import Levels
+from newkind.datasets import traits
 from newkind.datasets.manifest import SKIPPED, Manifest
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard
-from newkind.datasets.shard_writer import Broken
-from newkind.datasets.sources import Skip
+from newkind.datasets.sources import Broken, Skip
 
 MAX_BROKEN_SHARE = 0.05
 NOTES_OF_A_KIND = 20
@@ -54,8 +55,9 @@ def check_losses(
             f" For example {first.path!r}: {first.reason}. "
             f"{storage.join(out, SKIPPED)} lists them all."
         )
-    for kind, count in (("labelled", len(present)), ("unlabelled", (labels == UNLABELLED).sum())):
-        if not count:
+    missing = {"labelled": lost and not present, "unlabelled": UNLABELLED not in labels}
+    for kind, is_missing in missing.items():
+        if is_missing:
             raise UserError(f"There is no usable {kind} image, and training needs some.{details}")
     if problems and not keep_going:
         raise UserError(
@@ -67,12 +69,10 @@ def check_losses(
 def duplicate_notes(shards: Sequence[IndexedShard], classes: Sequence[str]) -> list[str]:
     """Files with equal bytes. All are kept: only a person knows which is the mistake."""
     digests, labels = _column(shards, "digest"), _column(shards, "label")
-    starts = np.cumsum([0, *(shard.entry.images for shard in shards)])
 
     def named(row: int) -> str:
-        at = int(np.searchsorted(starts, row, side="right")) - 1
         label = "unlabelled" if labels[row] == UNLABELLED else f"labelled {classes[labels[row]]!r}"
-        return f"{shards[at].contents.paths[row - starts[at]]!r} ({label})"
+        return f"{_path(shards, row)!r} ({label})"
 
     _, inverse, counts = np.unique(digests, return_inverse=True, return_counts=True)
     groups: dict[int, list[int]] = {}
@@ -123,6 +123,7 @@ def describe(
     made_by: Literal["pack", "index"],
     skipped: int,
     notes: Sequence[str],
+    levels: Levels | None,
     benchmark: str | None = None,
 ) -> Manifest:
     fingerprint = hashlib.sha256()
@@ -130,6 +131,8 @@ def describe(
         labels = [None if n == UNLABELLED else classes[n] for n in index.rows["label"].tolist()]
         fingerprint.update(json.dumps([entry.sha256, index.paths.all(), labels]).encode())
     labelled = sum(shard.entry.labelled for shard in shards)
+    sizes = np.bincount(_column(shards, "label") + 1)[1:].tolist()
+    details = np.concatenate([s.contents.details.rows for s in shards if s.contents.details])
     return Manifest(
         made_by=made_by,
         benchmark=benchmark,
@@ -138,9 +141,31 @@ def describe(
         unlabelled=sum(shard.entry.images for shard in shards) - labelled,
         skipped=skipped,
         classes=tuple(classes),
-        notes=(*notes, *duplicate_notes(shards, classes)),
+        class_sizes={
+            name: size for name, size in sorted(zip(classes, sizes, strict=False)) if size
+        },
+        boxes=int((details["box"][:, 0] >= 0).sum()),
+        levels=levels,
+        notes=(*notes, *duplicate_notes(shards, classes), *_flag_notes(shards, details["flags"])),
         shards=tuple(shard.entry for shard in shards),
     )
+
+
+def _flag_notes(shards: Sequence[IndexedShard], flags: np.ndarray) -> list[str]:
+    kinds = {traits.BLANK: "of one flat colour", traits.HALF_MISSING: "flat over a third or more"}
+    return [
+        f"Images that are {kind}: {len(rows):,}, such as {_path(shards, rows[0])!r}. They are kept."
+        for flag, kind in kinds.items()
+        if len(rows := np.flatnonzero(flags & flag))
+    ]
+
+
+def _path(shards: Sequence[IndexedShard], row: int) -> str:
+    for entry, index in shards:
+        if row < entry.images:
+            return index.paths[row]
+        row -= entry.images
+    raise IndexError(row)
 
 
 def _column(shards: Sequence[IndexedShard], name: str) -> np.ndarray:

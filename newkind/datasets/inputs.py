@@ -1,255 +1,274 @@
-"""From `--labelled` and `--unlabelled` to the list of images to pack."""
+"""From `--labelled` and `--unlabelled` to the list of items to pack."""
 
 import functools
 import os
-import posixpath
-import re
-import unicodedata
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
-from newkind.core import storage, tables
+from newkind.core import images, storage
+from newkind.core.boxes import Box, item_name
+from newkind.core.cpus import cpu_count
 from newkind.core.errors import UserError
+from newkind.core.levels import Levels
+from newkind.core.parallel import ordered_map
 from newkind.datasets import sources
-from newkind.datasets.sources import Skip
+from newkind.datasets.readers import archives, finder, labels, layouts, regions
+from newkind.datasets.readers.entries import NO_BOX, Document, Entry, Reading
+from newkind.datasets.readers.layouts import Found
+from newkind.datasets.sources import Broken, Skip, Source
 
-_TABLE_EXTENSIONS = {".csv", ".tsv", ".txt"}
-_UNNAMED_CLUSTER = re.compile(r"new-\d{3,}")
+MAX_DECODING_THREADS = 8  # a 50-megapixel PNG takes 200 MB while it is checked
 
 
 class Item(NamedTuple):
-    """An image to pack."""
+    """An image to pack, or a box in one."""
 
     path: str  # its name in every output
     label: str | None
     url: str
     stamp: str = ""
-    secret: bool = False  # the url would give away the class of an unlabelled image
+    secret: bool = False  # the url is not recorded: it gives away a class, or will not last
     render: Callable[[], bytes] | None = None  # for an image that is not a file
     group: str = ""
+    box: Box | None = None
 
 
 @dataclass
 class Inputs:
     items: list[Item] = field(default_factory=list)
-    left_out: list[Skip] = field(default_factory=list)  # not images, so not counted as broken
+    left_out: list[Skip] = field(default_factory=list)  # nothing to pack, so not counted as lost
+    lost: list[Broken] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
+@contextmanager
 def collect(
-    labelled: str, unlabelled: str, *, exclude: Sequence[str] = (), keep_going: bool = False
-) -> Inputs:
-    """List both sides. Neither takes images from inside the other, or from `exclude`."""
-    labelled, unlabelled = storage.resolve(labelled), storage.resolve(unlabelled)
-    if _identity(labelled) == _identity(unlabelled):
+    labelled: str | None,
+    unlabelled: str,
+    reading: Reading | None = None,
+    *,
+    exclude: Sequence[str] = (),
+    keep_going: bool = False,
+) -> Iterator[Inputs]:
+    """List both sides. Neither takes images from inside the other, or from `exclude`.
+
+    What comes from an archive can be read until the block ends.
+    """
+    reading, inputs = reading or Reading(), Inputs()
+    unlabelled = storage.resolve(unlabelled)
+    labelled = None if labelled is None else storage.resolve(labelled)
+    with ExitStack() as stack:
+        opener = _Opener(stack, reading, inputs)
+        same = labelled is not None and _identity(labelled) == _identity(unlabelled)
+        pile = opener.read(unlabelled, False, None, [*filter(None, [labelled]), *exclude])
+        if labelled:
+            near = unlabelled if Path(unlabelled).is_dir() else None
+            known = opener.read(labelled, True, near, [unlabelled, *exclude])
+            if (
+                same
+                and known.by_folder
+                and not any(
+                    labels.is_no_label(e.label, reading) and not e.skipped for e, _ in known.entries
+                )
+            ):
+                raise UserError(
+                    f"--labelled and --unlabelled are both {labelled}. Give two folders; one may "
+                    "lie inside the other."
+                )
+            _add_labelled(inputs, known, labelled, reading, keep_going)
+        _add_pile(inputs, pile, unlabelled)
+        _make_paths_unique(inputs.items)
+        inputs.items = [i._replace(secret=True) if opener.made(i.url) else i for i in inputs.items]
+        inputs.left_out = list(dict.fromkeys(inputs.left_out))
+        inputs.lost = list(dict.fromkeys(inputs.lost))
+        yield inputs
+
+
+def threads_for(urls: Sequence[str]) -> int:
+    if any(map(storage.is_remote, urls)):
+        return storage.REMOTE_THREADS
+    return min(cpu_count(), MAX_DECODING_THREADS)
+
+
+class _Opener:
+    """Reads a folder, an archive or an annotation file."""
+
+    def __init__(self, stack: ExitStack, reading: Reading, inputs: Inputs) -> None:
+        self._stack, self._reading, self._inputs = stack, reading, inputs
+        self._unpacked: dict[str, str] = {}
+
+    def made(self, url: str) -> bool:
+        return url.startswith(tuple(self._unpacked.values()))
+
+    def read(self, location: str, labelled: bool, pile: str | None, exclude: list[str]) -> Found:
+        found = self._read(location, labelled, pile, exclude)
+        if not self._reading.boxes:
+            found.entries = [(_whole_image(entry), file) for entry, file in found.entries]
+        return found
+
+    def _read(self, location: str, labelled: bool, pile: str | None, exclude: list[str]) -> Found:
+        name, remote = storage.shown(location), storage.is_remote(location)
+        if not remote and not Path(location).exists():
+            raise UserError(
+                f"{location} does not exist. Give a folder of images, an archive, or a table such "
+                f"as a CSV file with the columns path{',label' * labelled}."
+            )
+        root = location
+        if archives.NAME.fullmatch(name) and not Path(location).is_dir():
+            root = str(archives.inside_wrapper(Path(self._unpack(location)), labelled=labelled))
+        elif Path(location).is_file() or (remote and sources.extension(name) in layouts.READERS):
+            if sources.extension(name) in images.EXTENSIONS:
+                raise UserError(f"{name} is one image. Give its folder.")
+            return layouts.read_file(Document(location, labelled), self._reading, pile, exclude)
+        listing = sources.scan(root, exclude)
+        read = layouts.read_labelled_folder if labelled else layouts.read_pile_folder
+        found = read(root, listing, self._reading)
+        found.notes = [note.replace(root, name) for note in found.notes]
+        if root != location:
+            found.entries = [
+                (e._replace(where=e.where.replace(root, name)), f) for e, f in found.entries
+            ]
+        return found
+
+    def _unpack(self, location: str) -> str:
+        if location not in self._unpacked:
+            folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="newkind-"))
+            self._inputs.lost += archives.unpack(location, Path(folder), self._reading.encoding)
+            self._unpacked[location] = folder
+        return self._unpacked[location]
+
+
+def _add_labelled(
+    inputs: Inputs, found: Found, location: str, reading: Reading, keep_going: bool
+) -> None:
+    texts = {entry.label for entry, _ in found.entries}
+    classes, notes = labels.classes_of(texts, reading, keep_going)
+    entries = []
+    for entry, file in found.entries:
+        label = classes.get(entry.label) or ""
+        if not (label or found.by_folder or entry.skipped or entry.lost):
+            entry = entry._replace(skipped=f"no label on {entry.where}")
+        entries.append((entry._replace(label=label), file))
+    inputs.items += _items(inputs, found, entries)
+    if not any(item.label for item in inputs.items):
+        if lost := next(iter(inputs.lost), None):
+            raise UserError(
+                f"There is no usable labelled image in {storage.shown(location)}. For example "
+                f"{lost.path!r}: {lost.reason}. If the images lie elsewhere, give --images."
+            )
         raise UserError(
-            f"--labelled and --unlabelled are both {labelled}. Give two folders; one may lie "
-            "inside the other."
+            f"There is no labelled image in {storage.shown(location)}. Put each class's images in "
+            "a subfolder named after it (cat/1.jpg, dog/2.jpg), or give a CSV file with the "
+            "columns path,label. To start with no labels, leave --labelled out."
         )
-    pile, groups = _pile(unlabelled, [labelled, *exclude])
-    if _is_table(labelled):
-        inputs = _from_table(labelled, unlabelled)
-        pile.images = _not_listed(pile.images, inputs)
-    else:
-        inputs = _from_class_folders(labelled, [unlabelled, *exclude])
-    if not pile.images:
-        found = f", only files such as {pile.others[0].path!r}" if pile.others else ""
-        raise UserError(
-            f"There is no unlabelled image in {unlabelled}{found}. Give a folder of images to sort."
+    inputs.notes += notes
+    if pile := [item.path for item in inputs.items if item.label is None]:
+        inputs.notes.append(
+            f"{len(pile):,} images in the labelled folder have no class, such as {pile[0]!r}. "
+            "They join the unlabelled ones."
         )
-    inputs.notes += check_labels({item.label or "" for item in inputs.items}, keep_going)
-    inputs.items += [
-        Item(path, None, url, stamp, group=groups.get(path, "")) for path, url, stamp in pile.images
-    ]
-    inputs.left_out += pile.others
-    return inputs
-
-
-def _pile(location: str, exclude: Sequence[str]) -> tuple[sources.Listing, dict[str, str]]:
-    """The unlabelled images, and the group of each path."""
-    if sources.extension(storage.shown(location)) not in _TABLE_EXTENSIONS:
-        return sources.scan(location, exclude), {}
-    rows = [row for row in _read_rows(location, ["path"]) if row["path"]]
-    finder = _Finder(location, str(Path.cwd()), [row["path"] for row in rows[:200]])
-    found = {
-        sources.Source(_portable(row["path"]), *finder.find(row.verbatim("path"), row["path"]))
-        for row in rows
-    }
-    return sources.Listing(sorted(found)), {_portable(row["path"]): row["group"] for row in rows}
-
-
-def check_labels(labels: set[str], keep_going: bool) -> list[str]:
-    """Refuse labels whose meaning is unclear; with `keep_going`, return notes about them."""
-    if reserved := sorted(filter(_UNNAMED_CLUSTER.fullmatch, labels)):
-        raise UserError(
-            f"The class name {reserved[0]!r} has the form kept for classes that nobody has named "
-            "yet. Rename that class."
-        )
-    notes = [
-        f"The labels {' and '.join(map(repr, group))} differ only in case or spacing."
-        for group in tables.lookalikes(labels)
-    ]
-    if notes and not keep_going:
-        raise UserError(
-            f"{' '.join(notes[:5])} If they mean one class, spell them alike. If they are "
-            "different classes, add --keep-going."
-        )
-    return notes
-
-
-def _identity(location: str) -> str:
-    return location if storage.is_remote(location) else os.path.realpath(location)
-
-
-def _is_table(location: str) -> bool:
-    if storage.is_remote(location):
-        return sources.extension(storage.shown(location)) in _TABLE_EXTENSIONS
-    if not Path(location).exists():
-        raise UserError(
-            f"{location} does not exist. Give --labelled a folder with a subfolder for each "
-            "class, or a CSV file with the columns path,label."
-        )
-    return not Path(location).is_dir()
-
-
-def _from_class_folders(root: str, exclude: Sequence[str]) -> Inputs:
-    listing = sources.scan(root, exclude)
-    inputs = Inputs(left_out=listing.others)
-    for image in listing.images:
-        folder, inside, _ = image.path.partition("/")
-        if inside:
-            # macOS spells accents apart from their letters; the class is the same.
-            label = unicodedata.normalize("NFC", folder)
-            inputs.items.append(Item(image.path, label, image.url, image.stamp))
-        else:
-            inputs.left_out.append(Skip(image.path, "in the labelled folder, but in no class"))
-    if not inputs.items:
-        raise UserError(
-            f"There is no labelled image in {root}. Put each class's images in a subfolder named "
-            "after it (cat/1.jpg, dog/2.jpg), or give a CSV file with the columns path,label."
-        )
-    if len(labels := {item.label for item in inputs.items}) == 1:
+    if found.by_folder and len(names := set(filter(None, classes.values()))) == 1:
         inner = {item.path.split("/")[1] for item in inputs.items if item.path.count("/") > 1}
-        if len(inner) > 1:
+        if len(inner - names) > 1:
             inputs.notes.append(
-                f"The only class is {labels.pop()!r}. If its {len(inner)} subfolders are the "
+                f"The only class is {names.pop()!r}. If its {len(inner)} subfolders are the "
                 "classes, give that folder as --labelled."
             )
-    return inputs
 
 
-def _from_table(location: str, unlabelled: str) -> Inputs:
-    rows = _read_rows(location, ["path", "label"])
-    finder = _Finder(location, unlabelled, [row["path"] for row in rows[:200]])
-    inputs = Inputs()
-    items: dict[tuple[str, str], Item] = {}
-    for row in rows:
-        where = f"line {row.line} of {storage.shown(location)}"
-        label = unicodedata.normalize("NFC", row["label"])
-        if not row["path"]:
-            raise UserError(f"There is no path on {where}. Add one, or delete the row.")
-        if not label:
-            inputs.left_out.append(Skip(row["path"], f"no label on {where}"))
-            continue
-        url, stamp = finder.find(row.verbatim("path"), row["path"])
-        items.setdefault(
-            (url, label), Item(_portable(row["path"]), label, url, stamp, group=row["group"])
-        )
-    if not items:
-        raise UserError(f"{storage.shown(location)} has no row with a label. Add some.")
-    inputs.items = list(items.values())
-    return inputs
-
-
-def _read_rows(location: str, columns: Sequence[str]) -> list[tables.Row]:
-    if not storage.is_remote(location):
-        return tables.read_table(Path(location), columns, ["group"])
-    try:
-        data = storage.read(location, tables.MAX_BYTES)
-    except OSError as error:
-        raise UserError(
-            f"Cannot read {storage.shown(location)}: {storage.describe(error)}. Check the address."
-        ) from error
-    return tables.parse_table(data, storage.shown(location), columns, ["group"])
-
-
-def _not_listed(pile: list[sources.Source], inputs: Inputs) -> list[sources.Source]:
-    """A table may label some files of the pile itself. Those are then not unlabelled."""
+def _add_pile(inputs: Inputs, found: Found, location: str) -> None:
+    """The labelled side may name files or boxes of the pile. Those are not unlabelled."""
     folder = functools.cache(_identity)
 
     def place(url: str) -> tuple[str, str]:
         parent, name = os.path.split(url)
         return folder(parent), name
 
-    listed = {place(item.url) for item in inputs.items}
-    rest = [image for image in pile if place(image.url) not in listed]
-    if both := [image.path for image in pile if place(image.url) in listed]:
+    no_label = len(inputs.left_out)
+    pile = _items(inputs, found, [(e._replace(label=""), f) for e, f in found.entries])
+    listed = {(place(item.url), box) for item in inputs.items for box in (item.box, None)}
+    rest = [item for item in pile if (place(item.url), item.box) not in listed]
+    if both := [item.path for item in pile if (place(item.url), item.box) in listed]:
         inputs.notes.append(
-            f"{len(both):,} of the labelled files lie in the unlabelled folder, such as "
+            f"{len(both):,} of the labelled files lie among the unlabelled ones, such as "
             f"{both[0]!r}. They count as labelled only."
         )
         # A row without a label is then simply an unlabelled image.
-        names = {image.path for image in rest}
-        inputs.left_out = [s for s in inputs.left_out if _portable(s.path) not in names]
-    return rest
-
-
-def _portable(path: str) -> str:
-    return path if storage.is_remote(path) else posixpath.normpath(path.replace("\\", "/"))
-
-
-class _Finder:
-    """Finds the files that a table names, though it may come from another system."""
-
-    def __init__(self, table: str, unlabelled: str, sample: Sequence[str]) -> None:
-        self._names = functools.cache(self._list)
-        if storage.is_remote(table):
-            address, mark, query = table.partition("?")
-            self._base = address.rpartition("/")[0] + mark + query
-            return
-        # One folder for the whole table: choosing row by row could mix up equal names.
-        bases = [str(Path(table).parent), str(Path.cwd())]
-        bases += [] if storage.is_remote(unlabelled) else [unlabelled]
-        paths = [_portable(path) for path in sample if not storage.is_remote(path)]
-        self._base = max(
-            bases, key=lambda base: sum(sources.stamp_at(Path(base, p)) != "" for p in paths)
+        names = {item.path.partition("#xywh=")[0] for item in rest}
+        inputs.left_out[:no_label] = [s for s in inputs.left_out[:no_label] if s.path not in names]
+    if not rest and not inputs.lost and all(item.label for item in inputs.items):
+        other = inputs.left_out[no_label:] if not both else []
+        only = f", only files such as {other[0].path!r} ({other[0].reason})" if other else ""
+        raise UserError(
+            f"There is no unlabelled image in {storage.shown(location)}{only}. Give a folder of "
+            "images to sort."
         )
-
-    def find(self, verbatim: str, trimmed: str) -> tuple[str, str]:
-        """The file's location and stamp. A missing file is left for the reader to report."""
-        path = _portable(trimmed)
-        if storage.is_remote(path):
-            return storage.resolve(path), ""
-        if storage.is_remote(self._base):
-            return storage.join(self._base, path), ""
-        for spelling in (path, verbatim):
-            if stamp := sources.stamp_at(file := Path(self._base, spelling)):
-                return os.path.normpath(file), stamp
-        file = Path(self._base, path)
-        if not PureWindowsPath(path).drive:
-            file = self._respelt(file)
-        return os.path.normpath(file), sources.stamp_at(file)
-
-    def _respelt(self, file: Path) -> Path:
-        """The one file that differs from `file` only in ways that Windows or macOS ignore."""
-        found = Path(file.anchor)
-        for part in file.parts[1:]:
-            matches = self._names(found).get(_loosely(part), [])
-            found /= matches[0] if len(matches) == 1 else part
-        return found
-
-    @staticmethod
-    def _list(folder: Path) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        try:
-            for entry in folder.iterdir():
-                names.setdefault(_loosely(entry.name), []).append(entry.name)
-        except OSError:
-            pass
-        return names
+    if len({any(item.box for item in side) for side in (inputs.items, rest) if side}) > 1:
+        inputs.notes.append(
+            "One side has boxes and the other whole images. They compare well only if each whole "
+            "image is framed as closely as a box."
+        )
+    inputs.items += rest
 
 
-def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _items(inputs: Inputs, found: Found, entries: list[tuple[Entry, Source | str]]) -> list[Item]:
+    """An item for each entry that can be packed. Each of the others is recorded in `inputs`."""
+    urls = list({f.url: None for entry, f in entries if entry.region and isinstance(f, Source)})
+    sizes = dict(zip(urls, ordered_map(_size, urls, threads_for(urls)), strict=True))
+    items: dict[tuple, Item] = {}
+    for entry, file in entries:
+        path = file.path if isinstance(file, Source) else finder.portable(entry.file)
+        label, problem, box = entry.label or None, entry.lost, None
+        if isinstance(file, str):
+            problem = problem or file
+        elif entry.region and not problem:
+            size = sizes[file.url]
+            placed = size if isinstance(size, str) else regions.place(entry.region, *size)
+            problem, box = (placed, None) if isinstance(placed, str) else ("", placed)
+        if entry.skipped:
+            inputs.left_out.append(Skip(path, entry.skipped))
+        elif problem or isinstance(file, str):
+            inputs.lost.append(Broken(path, label, problem))
+        else:
+            item = Item(item_name(path, box), label, *file[1:], group=entry.group, box=box)
+            items.setdefault((file.url, label, box), item)
+    unread = sources.unread_pictures(found.others, (item.path for item in items.values()))
+    for skip in found.others:
+        if skip.path in unread:
+            inputs.lost.append(Broken(skip.path, None, sources.UNREAD_FORMAT))
+        else:
+            inputs.left_out.append(skip)
+    inputs.notes += found.notes
+    return list(items.values())
+
+
+def _whole_image(entry: Entry) -> Entry:
+    skipped = "" if entry.skipped.startswith(NO_BOX) else entry.skipped
+    return entry._replace(region=None, skipped=skipped)
+
+
+def _size(url: str) -> tuple[tuple[int, int], object] | str:
+    data = sources.read(url)
+    if isinstance(data, OSError):
+        return sources.reason_for(data)
+    try:
+        return images.upright_size(data, Levels())
+    except images.ImageError as error:
+        return str(error)
+
+
+def _make_paths_unique(items: list[Item]) -> None:
+    """Two files may come to one name from two folders. The later then goes by its location."""
+    urls: dict[tuple[str, str | None], str] = {}
+    for at, item in enumerate(items):
+        if urls.setdefault((item.path, item.label), item.url) != item.url:
+            side = "unlabelled" if item.label is None else "labelled"
+            items[at] = item._replace(path=f"{side}/{item.path}")
+
+
+def _identity(location: str) -> str:
+    return location if storage.is_remote(location) else os.path.realpath(location)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from newkind.core import storage
 from newkind.core.errors import UserError
+from newkind.core.levels import Levels
 from newkind.core.versions import parse_versioned
 
 FORMAT_VERSION = 2
@@ -30,6 +31,7 @@ class ShardEntry(BaseModel, frozen=True):
     index_sha256: str = Field(pattern=_SHA256)
     first_id: int | None = None  # keys count up from here, in the shards that `pack` wrote
     max_side: int | None = None
+    levels: Levels | None = None  # with which `pack` stored sensor data as pictures
 
     @property
     def index_file(self) -> str:
@@ -46,6 +48,9 @@ class Manifest(BaseModel, frozen=True):
     skipped: int
     # Label numbers point into this. It only ever grows, since old shards hold those numbers.
     classes: tuple[str, ...]
+    class_sizes: dict[str, int] = Field(default_factory=dict)
+    boxes: int = 0  # how many of the rows
+    levels: Levels | None = None  # for `Preprocessing`
     notes: tuple[str, ...] = ()
     shards: tuple[ShardEntry, ...] = Field(min_length=1)
 

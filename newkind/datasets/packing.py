@@ -10,14 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from newkind.core import storage
+from newkind.core.boxes import split_name
 from newkind.core.errors import UserError
+from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
-from newkind.datasets import audit, shard_folder, shard_writer
+from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources
 from newkind.datasets.changes import Changed, require_unchanged
-from newkind.datasets.inputs import Inputs, Item, collect
+from newkind.datasets.inputs import Inputs, Item, collect, threads_for
 from newkind.datasets.manifest import Manifest, NoShards, ShardEntry
+from newkind.datasets.readers.entries import Reading
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, ShardIndex
-from newkind.datasets.shard_writer import SHARD_IMAGES, Broken, Sample
+from newkind.datasets.shard_writer import SHARD_IMAGES, Sample
+from newkind.datasets.sources import Broken
 
 __all__ = ["Changed", "Progress", "pack", "pack_inputs"]
 
@@ -27,10 +31,12 @@ MIN_MAX_SIDE = 32
 
 
 def pack(
-    labelled: str | Path,
+    labelled: str | Path | None,
     unlabelled: str | Path,
     out: str | Path,
     *,
+    reading: Reading | None = None,
+    levels: Levels | None = None,
     max_side: int | None = None,
     keep_going: bool = False,
     frozen: bool = False,
@@ -41,34 +47,52 @@ def pack(
     """Pack images into shards at `out`, reusing those that are there and still right.
 
     Args:
-        labelled: a folder with a subfolder for each class, or a `path,label` CSV file.
-        unlabelled: a folder of images, at any depth.
+        labelled: a folder, an archive or an annotation file; None to start with no labels.
+        unlabelled: the same, but any classes in it are ignored.
+        reading: what the user has said about how to read them.
+        levels: those of an earlier round, in place of a choice from these images.
         max_side: store larger images as copies with this many pixels on the longer side.
         keep_going: go on though many images, or a whole class, cannot be read, and take labels
             that differ only in case for different classes.
         frozen: leave finished shards as they are, and raise `Changed` if the images differ.
         exclude: folders inside the inputs that are not input. `out` is always one.
     """
-    out = storage.resolve(out)
-    folders = [out, *map(storage.resolve, exclude)]
-    inputs = collect(str(labelled), str(unlabelled), exclude=folders, keep_going=keep_going)
+    out, reading = storage.resolve(out), reading or Reading()
+    levels_survey.asked_for(reading, None)  # so that a slip shows before any listing
+    packed = None
     if frozen:
         with suppress(NoShards):
-            return require_unchanged(out, inputs.items, max_side)
-    return pack_inputs(
-        inputs,
-        out,
-        max_side=max_side,
+            packed = Manifest.load(out)
+    if packed and packed.format_version == 1:  # which took every folder and cell for a class
+        plainly = {"classes": packed.classes, "boxes": False, "annotations": False}
+        reading = reading.model_copy(update=plainly)
+    with collect(
+        None if labelled is None else str(labelled),
+        str(unlabelled),
+        reading,
+        exclude=[out, *map(storage.resolve, exclude)],
         keep_going=keep_going,
-        shard_images=shard_images,
-        progress=progress,
-    )
+    ) as inputs:
+        if packed:
+            return require_unchanged(out, inputs.items, max_side, reading)
+        return pack_inputs(
+            inputs,
+            out,
+            reading=reading,
+            levels=levels,
+            max_side=max_side,
+            keep_going=keep_going,
+            shard_images=shard_images,
+            progress=progress,
+        )
 
 
 def pack_inputs(
     inputs: Inputs,
     out: str,
     *,
+    reading: Reading | None = None,
+    levels: Levels | None = None,
     max_side: int | None = None,
     keep_going: bool = False,
     shard_images: int = SHARD_IMAGES,
@@ -81,21 +105,29 @@ def pack_inputs(
         known = previous.classes if previous else ()
         labels = {item.label for item in inputs.items if item.label is not None}
         classes = [*known, *sorted(labels - set(known))]
-        packer = _Packer(out, inputs.items, classes, max_side, progress)
+        urls = levels_survey.sample((split_name(i.path)[0], i.url) for i in inputs.items if i.url)
+        levels, level_notes = levels_survey.choose(
+            ordered_map(sources.read, urls, threads_for(urls)),
+            reading or Reading(),
+            [levels] if levels else [previous.levels] if previous else [],
+        )
+        packer = _Packer(out, inputs.items, classes, max_side, levels, progress)
         packer.reuse(shard_folder.existing_entries(out, previous))
         packer.write("labelled", shard_images)
         packer.write("unlabelled", shard_images)
 
         shards = sorted(packer.shards, key=lambda shard: shard.entry.file)
-        skipped = audit.write_skipped(out, packer.broken, inputs.left_out)
-        losses = audit.check_losses(out, shards, classes, packer.broken, keep_going)
+        broken = [*packer.broken, *inputs.lost]
+        skipped = audit.write_skipped(out, broken, inputs.left_out)
+        losses = audit.check_losses(out, shards, classes, broken, keep_going)
         manifest = audit.describe(
             shards,
             classes,
             made_by="pack",
             benchmark=benchmark,
             skipped=skipped,
-            notes=[*losses, *inputs.notes],
+            levels=levels,
+            notes=[*losses, *inputs.notes, *level_notes],
         )
         shard_folder.commit(out, manifest)
     return manifest
@@ -113,11 +145,13 @@ class _Packer:
         items: Sequence[Item],
         classes: Sequence[str],
         max_side: int | None,
+        levels: Levels | None,
         progress: Progress | None,
     ) -> None:
         self.shards: list[IndexedShard] = []
         self.broken: list[Broken] = []
-        self._out, self._max_side, self._progress = out, max_side, progress
+        self._out, self._progress = out, progress
+        self._max_side, self._levels = max_side, levels
         self._numbers: Mapping[str | None, int] = {
             None: UNLABELLED,
             **{label: number for number, label in enumerate(classes)},
@@ -126,7 +160,7 @@ class _Packer:
         self._done, self._total = 0, len(self._waiting)
         self._next_id = 0
         self._next_shard = {"labelled": 0, "unlabelled": 0}
-        self._threads = shard_writer.threads_for(items)
+        self._threads = threads_for([item.url for item in items])
 
     def reuse(self, entries: Sequence[ShardEntry]) -> None:
         opened = ordered_map(
@@ -139,12 +173,13 @@ class _Packer:
             kind, number = entry.file.removesuffix(".tar").split("-")
             self._next_shard[kind] = max(self._next_shard[kind], int(number) + 1)
             self._next_id = max(self._next_id, (entry.first_id or 0) + entry.images)
-            if shard and entry.max_side == self._max_side:
+            if shard and (entry.max_side, entry.levels) == (self._max_side, self._levels):
                 self._keep_if_current(shard)
 
     def write(self, kind: str, shard_images: int) -> None:
         items = [i for i in self._waiting.values() if (i.label is None) == (kind == "unlabelled")]
-        items.sort(key=lambda item: (shuffled_place(item.path), item.label))
+        # The boxes of an image stay together, so that it is decoded once.
+        items.sort(key=lambda i: (shuffled_place(split_name(i.path)[0]), i.path, i.label))
         for samples in shard_writer.split(self._load(items), shard_images):
             shard = shard_writer.write_shard(
                 self._out,
@@ -153,6 +188,7 @@ class _Packer:
                 first_id=self._next_id,
                 numbers=self._numbers,
                 max_side=self._max_side,
+                levels=self._levels,
             )
             shard_folder.save_receipt(self._out, shard.entry)
             self.shards.append(shard)
@@ -178,9 +214,7 @@ class _Packer:
         if not any(
             record.traits.flags for record in records
         ):  # Format 1. Only the index is written again.
-            loaded = ordered_map(
-                lambda pair: shard_writer.load(pair[1], self._max_side), pairs, self._threads
-            )
+            loaded = self._loaded([item for _, item in pairs])
             current = [
                 record._replace(traits=sample.traits) if isinstance(sample, Sample) else record
                 for record, sample in zip(current, loaded, strict=True)
@@ -194,14 +228,15 @@ class _Packer:
         self._advance(len(records))
 
     def _load(self, items: Sequence[Item]) -> Iterator[Sample]:
-        for loaded in ordered_map(
-            lambda item: shard_writer.load(item, self._max_side), items, self._threads
-        ):
+        for loaded in self._loaded(items):
             self._advance(1)
             if isinstance(loaded, Broken):
                 self.broken.append(loaded)
             else:
                 yield loaded
+
+    def _loaded(self, items: Sequence[Item]) -> Iterator[Sample | Broken]:
+        return shard_writer.load_all(items, self._max_side, self._levels, self._threads)
 
     def _advance(self, images: int) -> None:
         self._done += images

@@ -4,29 +4,31 @@ import hashlib
 import io
 import itertools
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
 
 from newkind.core import images, storage
-from newkind.core.cpus import cpu_count
+from newkind.core.image_checks import JPEG_START, jpeg_ends_early
+from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import sources, traits
 from newkind.datasets.inputs import Item
 from newkind.datasets.manifest import ShardEntry
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
+from newkind.datasets.sources import Broken
 
 SHARD_IMAGES = 1000
 SHARD_BYTES = 256_000_000
 COPY_QUALITY = 95
 OWNER = "newkind"  # of every member, by which our tar files are known
-MAX_DECODING_THREADS = 8  # a 50-megapixel PNG takes 200 MB while it is checked
 
 # The most that tar adds: headers, padding and a label for a sample, and the marks at the end.
 _SAMPLE_OVERHEAD = 4 * tarfile.BLOCKSIZE
 _END_OVERHEAD = 2 * tarfile.RECORDSIZE
+_FILLER = (128, 128, 128)  # what libjpeg shows where it has no data
 _USUAL_EXTENSION = {alias: group[0] for group in images.FORMATS.values() for alias in group}
 
 
@@ -38,50 +40,44 @@ class Sample(NamedTuple):
     traits: traits.Traits
 
 
-class Broken(NamedTuple):
-    path: str
-    label: str | None
-    reason: str
-
-
 def original(item: Item) -> bytes | OSError:
     return item.render() if item.render else sources.read(item.url)
 
 
-def load(item: Item, max_side: int | None) -> Sample | Broken:
-    """Read an image and decode it, so that training never meets a file that it cannot use."""
-    data = original(item)
-    if isinstance(data, OSError):
-        reason = "there is no such file" if isinstance(data, FileNotFoundError) else None
-        return Broken(item.path, item.label, reason or f"cannot be read: {storage.describe(data)}")
-    try:
-        picture = images.read_picture(data, max((max_side or 0) + 1, traits.LEAST_SIDE))
-    except images.ImageError as error:
-        return Broken(item.path, item.label, str(error))
-    found = traits.measure(picture)
-    if max_side and (copy := _smaller_copy(picture.image, max_side)) and len(copy) < len(data):
-        return Sample(item, copy, ".jpg", hash64(data), found)
-    extension = _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
-    return Sample(item, data, extension, hash64(data), found)
+def load_all(
+    items: Iterable[Item], max_side: int | None, levels: Levels | None, threads: int
+) -> Iterator[Sample | Broken]:
+    """Read and decode each image, so that training never meets a file that it cannot use.
+
+    Boxes of one image that follow each other share the work.
+    """
+
+    def load(run: list[Item]) -> Sequence[Sample | Broken]:
+        data = original(run[0])
+        try:
+            if isinstance(data, bytes):
+                return _samples(run, data, max_side, levels)
+            reason = sources.reason_for(data)
+        except images.ImageError as error:
+            reason = str(error)
+        except MemoryError as error:
+            raise MemoryError(f"while decoding {run[0].path!r}") from error
+        return [Broken(item.path, item.label, reason) for item in run]
+
+    return itertools.chain.from_iterable(ordered_map(load, _runs(items), threads))
 
 
 def edited(pairs: Iterable[tuple[Record, Item]], threads: int) -> Iterator[str]:
     """The paths of the items that no longer hold what was recorded."""
-
-    def differs(pair: tuple[Record, Item]) -> bool:
-        data = original(pair[1])
-        return isinstance(data, OSError) or hash64(data) != pair[0].digest
-
     # A new stamp may mean no more than a copy or a `touch`, so the content decides.
-    doubted = [(r, item) for r, item in pairs if not item.stamp or r.stamp != stamp_of(item)]
-    paths = (item.path for _, item in doubted)
-    return itertools.compress(paths, ordered_map(differs, doubted, threads))
+    doubted = {item: r.digest for r, item in pairs if not item.stamp or r.stamp != stamp_of(item)}
 
+    def differing(run: list[Item]) -> list[str]:
+        data = original(run[0])
+        digest = hash64(data) if isinstance(data, bytes) else 0
+        return [item.path for item in run if _digest(digest, item) != doubted[item]]
 
-def threads_for(items: Iterable[Item]) -> int:
-    if any(storage.is_remote(item.url) for item in items):
-        return storage.REMOTE_THREADS
-    return min(cpu_count(), MAX_DECODING_THREADS)
+    return itertools.chain.from_iterable(ordered_map(differing, _runs(doubted), threads))
 
 
 def stamp_of(item: Item) -> int:
@@ -117,6 +113,7 @@ def write_shard(
     first_id: int,
     numbers: Mapping[str | None, int],
     max_side: int | None,
+    levels: Levels | None,
 ) -> IndexedShard:
     """Write a tar file and its index. `numbers` gives each label's number."""
     with storage.replacing(storage.join(out, name)) as aside:
@@ -132,6 +129,7 @@ def write_shard(
         index_sha256=index.save(out),
         first_id=first_id,
         max_side=max_side,
+        levels=levels,
     )
     return IndexedShard(entry, index)
 
@@ -172,6 +170,47 @@ def _write_tar(
                 )
             )
     return records
+
+
+def _runs(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Neighbouring boxes of one file together, and each whole image alone."""
+    runs = itertools.groupby(items, lambda item: item.url if item.box else item)
+    return (list(run) for _, run in runs)
+
+
+def checked(data: bytes, min_side: int | None, levels: Levels | None) -> images.Picture:
+    """Stricter than the decoder, which also opens what earlier releases have packed."""
+    picture = images.read_picture(data, min_side, levels=levels)
+    corners = itertools.product((0, -1), repeat=2)
+    grey = data.startswith(JPEG_START) and _FILLER in map(picture.image.getpixel, corners)
+    if grey and jpeg_ends_early(data):
+        raise images.ImageError("the JPEG is damaged: its data end early, and the rest is grey")
+    return picture
+
+
+def _samples(
+    run: list[Item], data: bytes, max_side: int | None, levels: Levels | None
+) -> list[Sample]:
+    """A box, and sensor data, are stored as the picture that the model is to see."""
+    whole_size = run[0].box or (levels and not max_side)
+    min_side = None if whole_size else max((max_side or 0) + 1, traits.LEAST_SIDE)
+    picture, digest, samples = checked(data, min_side, levels), hash64(data), []
+    for item in run:
+        image = images.crop(picture.image, item.box) if item.box else picture.image
+        stored, extension = data, _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
+        copy = _smaller_copy(image, max_side) if max_side else None
+        if copy and (item.box or picture.levelled or len(copy) < len(data)):
+            stored, extension = copy, ".jpg"
+        elif item.box or picture.levelled:
+            image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            stored, extension = buffer.getvalue(), ".png"
+        found = traits.measure(picture._replace(image=image))
+        samples.append(Sample(item, stored, extension, _digest(digest, item), found))
+    return samples
+
+
+def _digest(of_file: int, item: Item) -> int:
+    return hash64(f"{of_file} {tuple(item.box)}".encode()) if item.box else of_file
 
 
 def _smaller_copy(image: Image.Image, max_side: int) -> bytes | None:

@@ -1,12 +1,11 @@
 """Finding the images in a folder or an object store, and reading them."""
 
 import errno
-import itertools
 import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from urllib.parse import unquote, urlsplit
 from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.images import EXTENSIONS
-from newkind.core.parallel import ordered_map
 
 MAX_FILE_BYTES = 250_000_000
 
@@ -24,7 +22,20 @@ _LITTER = re.compile(
     r"|Icon\r|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information",
     re.IGNORECASE | re.DOTALL,
 )
-_HIDDEN_FOLDER = "a hidden folder"
+# A file server's bins, snapshots and previews, which hold copies of real images.
+_SYSTEM_FOLDER = re.compile(
+    r"\..*|[#@~](recycle|(recently-)?snapshot)|@(__thumb|tmp|Transcode|SynoResource|sharebin)"
+    r"|RECYCLER|FOUND\.\d{3}|lost\+found|DfsrPrivate|Network Trash Folder"
+    r"|Temporary Items|__pycache__",
+    re.IGNORECASE | re.DOTALL,
+)
+_UNREAD_PICTURE = re.compile(
+    r"(.*)\.(cr[23w]|nef|arw|dng|orf|raf|rw2|jp2|j2k|jxl|dcm|psd|tga|exr|fits|czi|nd2|svs|ndpi)",
+    re.IGNORECASE | re.DOTALL,
+)
+NO_SUCH_FILE = "there is no such file"
+UNREAD_FORMAT = "a picture in a format that cannot be read: convert it to JPEG, PNG or TIFF"
+_HIDDEN_FOLDER = "a hidden or system folder"
 _NOT_AN_IMAGE = "its extension is not that of an image format that can be read"
 _VERSION_DETAILS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 
@@ -37,6 +48,14 @@ class Source(NamedTuple):
 
 class Skip(NamedTuple):
     path: str
+    reason: str
+
+
+class Broken(NamedTuple):
+    """An image that was meant to be packed, and cannot be. These count toward the guards."""
+
+    path: str
+    label: str | None
     reason: str
 
 
@@ -65,15 +84,6 @@ def scan(location: str, exclude: Sequence[str] = ()) -> Listing:
     return Listing(sorted(listing.images), sorted(listing.others))
 
 
-def read_all(sources: Iterable[Source]) -> Iterator[tuple[Source, bytes | OSError]]:
-    """Each file's bytes, or why not, in order. Reads a bounded way ahead, in parallel."""
-    rest = iter(sources)
-    if (first := next(rest, None)) is None:
-        return
-    threads = max(4, storage.threads_for(first.url))
-    yield from ordered_map(lambda s: (s, read(s.url)), itertools.chain([first], rest), threads)
-
-
 def read(url: str) -> bytes | OSError:
     try:
         return storage.read(url, MAX_FILE_BYTES)
@@ -81,6 +91,22 @@ def read(url: str) -> bytes | OSError:
         return error
     except UnicodeEncodeError:
         return OSError(errno.EILSEQ, "its name needs a UTF-8 locale; set PYTHONUTF8=1")
+
+
+def reason_for(error: OSError) -> str:
+    missing = isinstance(error, FileNotFoundError)
+    return NO_SUCH_FILE if missing else f"cannot be read: {storage.describe(error)}"
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(name))
+
+
+def unread_pictures(others: Iterable[Skip], images: Iterable[str]) -> set[str]:
+    """The paths of raw photos and the like, but for those with a readable twin among `images`."""
+    found = [match for skip in others if (match := _UNREAD_PICTURE.fullmatch(skip.path))]
+    twins = {path.rpartition(".")[0] for path in images} if found else set()
+    return {match[0] for match in found if match[1] not in twins}
 
 
 def stamp_at(file: Path) -> str:
@@ -136,8 +162,6 @@ def _list_folder(folder: str, prefix: str, listing: Listing) -> list[os.DirEntry
             entries = sorted(scanner, key=lambda entry: entry.name)
     except OSError as error:
         # Nobody knows how many images it holds, so it cannot be weighed like one broken file.
-        if Path(folder).name == "lost+found":
-            return []
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Make it readable, or move it away."
         ) from error
@@ -152,7 +176,7 @@ def _list_folder(folder: str, prefix: str, listing: Listing) -> list[os.DirEntry
             version = "" if is_folder else _stamp(entry.stat())
         except OSError:  # A link to nowhere or to itself: reading it will give the reason.
             is_folder, is_file, version = False, True, ""
-        if is_folder and entry.name.startswith("."):
+        if is_folder and _SYSTEM_FOLDER.fullmatch(entry.name):
             listing.others.append(Skip(path, _HIDDEN_FOLDER))
         elif is_folder:
             subfolders.append(entry)
@@ -182,7 +206,9 @@ def _scan_store(root: str, exclude: Sequence[str]) -> Listing:
         parts = (path or root.rpartition("/")[2]).split("/")
         if url.startswith(inner) or any(map(_LITTER.fullmatch, parts)):
             continue
-        if depths := [at for at, part in enumerate(parts[:-1], 1) if part.startswith(".")]:
+        if depths := [
+            at for at, part in enumerate(parts[:-1], 1) if _SYSTEM_FOLDER.fullmatch(part)
+        ]:
             hidden.add("/".join(parts[: depths[0]]))
         elif not path or extension(path) in EXTENSIONS:
             versions = [str(details[key]) for key in _VERSION_DETAILS if key in details]

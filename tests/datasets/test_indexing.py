@@ -122,3 +122,15 @@ def test_packing_never_touches_another_tools_tar_files(tmp_path):
     write_tar(standard(tmp_path) / "shards/labelled-000000.tar", {"a.jpg": A})
     with pytest.raises(UserError, match="no manifest"):
         pack_root(tmp_path)
+
+
+def test_no_image_or_label_is_lost_in_silence(tmp_path):
+    members = {"a.1.jpg": A, "a.1.cls": b"1", "a.2.jpg": B, "a.2.cls": b"2", "a.3.jpg": C}
+    members |= {"b.cls": b"1", "b.jp2": b"x", "c.jpg": D, "c.png": picture(9), "README": b"x"}
+    tar = write_tar(tmp_path / "0.tar", members)
+    with pytest.raises(UserError, match="2 of 6 images"):
+        index_shards([tar], tmp_path / "out")
+    index_shards([tar], tmp_path / "out", keep_going=True)
+    found = {path: label for path, label, _ in contents(tmp_path / "out")}
+    assert found == {"a.1.jpg": "1", "a.2.jpg": "2", "a.3.jpg": None, "c.jpg": None}
+    assert dict(Dataset(tmp_path / "out").skipped).keys() == {"b.cls", "c.png", "README"}

@@ -81,13 +81,7 @@ def test_either_folder_and_the_output_may_lie_inside_another(root):
     assert contents(root / "out") == expected
 
 
-def test_reading_keeps_order_and_hands_back_errors(root):
-    found = sources.find_images(str(root / "unlabelled"))
-    (root / "unlabelled/10.png").unlink()
-    read = list(sources.read_all(found))
-    assert [source for source, _ in read] == found
-    assert [s.path for s, data in read if isinstance(data, OSError)] == ["10.png"]
-    assert read[0][1] == (root / "unlabelled/0.png").read_bytes()
+def test_one_file_can_be_named(root):
     assert [s.path for s in sources.find_images(str(root / "unlabelled/0.png"))] == ["0.png"]
 
 
@@ -187,5 +181,6 @@ def test_the_command(root, monkeypatch):
     put(root, {"unlabelled/bad.png": b"x"})
     result = CliRunner().invoke(app, "pack --labelled labelled --unlabelled unlabelled --out s")
     assert "12 labelled and 18 unlabelled images in 2 shards" in result.output
+    assert "2 classes: cat (6), dog (6)." in result.output
     assert "Skipped 1 file;" in result.output
     assert "Give either" in str(CliRunner().invoke(app, "pack --benchmark cub --out s").exception)

@@ -1,0 +1,1 @@
+"""The layouts and annotation formats that other tools write, each read into `Entry` values."""

@@ -1,0 +1,171 @@
+"""Finding the files that an annotation file names, though it may come from another system."""
+
+import functools
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
+
+from newkind.core import storage
+from newkind.core.images import EXTENSIONS
+from newkind.datasets import sources
+from newkind.datasets.sources import Source
+
+SAMPLE = 200
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
+_LOCAL_STORAGE = re.compile(r".*/data/local-files/\?d=")
+
+
+def find_all(
+    names: Iterable[str],
+    bases: Sequence[str],
+    scopes: Callable[[], Iterable[Sequence[Source]]],
+    listed: Container[str] | None = None,
+) -> dict[str, Source | str]:
+    """For each name its file, or why there is no telling. A missing file is left for the reader.
+
+    One folder serves all names, since choosing name by name could mix up equal ones: the base
+    that holds most of them as they are written, or else the scope in which a search finds most.
+    Remote files are taken to exist, unless the urls of those that do are `listed`.
+    """
+    names = list(dict.fromkeys(names))
+    urls = {name for name in names if storage.is_remote(portable(name))}
+    found: dict[str, Source | str] = {
+        name: Source(portable(name), storage.resolve(portable(name))) for name in urls
+    }
+    names = [name for name in names if name not in urls]
+    sample, folders = names[:SAMPLE], _Folders()
+
+    def held_by(base: str) -> int:
+        if storage.is_remote(base):
+            paths = [storage.join(base, portable(name)) for name in sample if stem(name) != name]
+            return sum(listed is None or path in listed for path in paths)
+        return sum(bool(folders.find(base, name, complete=False).stamp) for name in sample)
+
+    base = max(bases, key=held_by)
+    if sample and not held_by(base):
+        searches = [_Search(scope) for scope in scopes()]
+        search = max(searches, key=lambda s: s.hits(sample), default=None)
+        if search and any(map(search.matches, sample)):
+            return found | search.find_all(names)
+    return found | {name: folders.find(base, name) for name in names}
+
+
+def portable(path: str) -> str:
+    path = path.strip()
+    if local := _LOCAL_STORAGE.match(path):
+        return "/" + unquote(path[local.end() :])
+    return path if storage.is_remote(path) else posixpath.normpath(path.replace("\\", "/"))
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0] if sources.extension(name) in EXTENSIONS else name
+
+
+def loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _parts(name: str) -> list[str]:
+    return loosely(portable(name)).split("/")
+
+
+class _Folders:
+    """Paths as they are written, but for what Windows or macOS ignore."""
+
+    def __init__(self) -> None:
+        self._names = functools.cache(self._list)
+
+    def find(self, base: str, name: str, *, complete: bool = True) -> Source:
+        path = portable(name)
+        if storage.is_remote(base):
+            return Source(path, storage.join(base, path))
+        for spelling in (path, name):
+            if stamp := sources.stamp_at(file := Path(base, spelling)):
+                return Source(path, os.path.normpath(file), stamp)
+        file = Path(base, path)
+        if not PureWindowsPath(path).drive:
+            file = self._respelt(file, complete)
+        return Source(path, os.path.normpath(file), sources.stamp_at(file))
+
+    def _respelt(self, file: Path, complete: bool) -> Path:
+        found = Path(file.anchor)
+        for part in file.parts[1:]:
+            matches = self._names(found).get(loosely(part), [])
+            exact = [name for name in matches if loosely(name) == loosely(part)]
+            matches = exact or matches * complete
+            found /= matches[0] if len(matches) == 1 else part
+        return found
+
+    @staticmethod
+    def _list(folder: Path) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        try:
+            for entry in folder.iterdir():
+                for key in {loosely(entry.name), loosely(stem(entry.name))}:
+                    names.setdefault(key, []).append(entry.name)
+        except (OSError, ValueError):
+            pass
+        return names
+
+
+class _Search:
+    """Files by the end of their path, for ids and for paths of another machine."""
+
+    def __init__(self, images: Sequence[Source]) -> None:
+        self._by_key: dict[str, list[Source]] = {}
+        for image in images:
+            self._by_key.setdefault(self._key(posixpath.basename(image.path)), []).append(image)
+
+    def hits(self, names: Sequence[str]) -> int:
+        return sum(len(self.matches(name)) == 1 for name in names)
+
+    def find_all(self, names: Sequence[str]) -> dict[str, Source | str]:
+        matches = {name: self.matches(name) for name in names}
+        # Where names mostly give their file's folder, dog/1.jpg is not the missing cat/1.jpg.
+        placed = {n: m for n, m in matches.items() if m and self._likeness(_parts(n), m[0])[0]}
+        if 2 * len(placed) > len(names):
+            matches = {name: placed.get(name, []) for name in names}
+        claims = Counter(
+            m[0].url for m in {portable(n): m for n, m in matches.items()}.values() if len(m) == 1
+        )
+        found: dict[str, Source | str] = {}
+        for name, files in matches.items():
+            path = portable(name)
+            if len(files) > 1:
+                found[name] = f"it may be {files[0].path} or {files[1].path}; give --images"
+            elif not files:
+                found[name] = sources.NO_SUCH_FILE
+            elif claims[files[0].url] > 1:
+                found[name] = f"it and another name both lead to {files[0].path}"
+            else:
+                is_whole = f"/{files[0].path}".endswith(f"/{path}")
+                found[name] = files[0]._replace(path=path) if is_whole else files[0]
+        return found
+
+    def matches(self, name: str) -> list[Source]:
+        """Those whose path ends most like `name`."""
+        parts = _parts(name)
+        for last in (parts[-1], _UPLOAD_PREFIX.sub("", loosely(unquote(parts[-1])))):
+            if files := self._by_key.get(self._key(last)):
+                likeness = [self._likeness([*parts[:-1], last], file) for file in files]
+                best = max(likeness)
+                return [f for f, like in zip(files, likeness, strict=True) if like == best]
+        return []
+
+    @staticmethod
+    def _likeness(parts: list[str], file: Source) -> tuple[int, bool, bool]:
+        *folders, name = loosely(file.url.replace(os.sep, "/")).split("/")
+        pairs = enumerate(zip(folders[::-1], parts[-2::-1], strict=False))
+        shared = next((at for at, (a, b) in pairs if a != b), min(len(folders), len(parts) - 1))
+        return shared, name == parts[-1], stem(name) == stem(parts[-1])
+
+    @staticmethod
+    def _key(name: str) -> str:
+        key = loosely(stem(name))
+        return key.lstrip("0") if key.isdecimal() else key  # A spreadsheet drops an id's zeros.
