@@ -95,7 +95,7 @@ def open_raster(data: bytes, max_pixels: int, bands: tuple[int, ...] = ()) -> Ra
         return None
 
     def read() -> np.ndarray:
-        values = np.atleast_3d(image)
+        values = np.atleast_3d(np.asarray(image))
         return values.astype(np.uint16) << 8 | _low_bytes(data) if deep and count > 1 else values
 
     return Raster(np.dtype(np.uint16 if deep else np.uint8), count, read, alpha=count == 4)
@@ -132,7 +132,7 @@ def _open_tiff(data: bytes, max_pixels: int, least_bands: int) -> Raster | None:
 
     def read() -> np.ndarray:
         if by_pillow:
-            return np.atleast_3d(viewed)
+            return np.atleast_3d(np.asarray(viewed))
         try:
             values = part.asarray(maxworkers=1)
         except (ValueError, ImportError, NotImplementedError) as error:

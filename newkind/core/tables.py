@@ -110,6 +110,8 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """The text of a file that a person may have saved."""
     if data.startswith(_WORKBOOKS):
         raise UserError(f"{name} is a workbook or an archive. Save it as CSV and give that file.")
+    if data.startswith(b"version https://git-lfs"):
+        raise UserError(f"{name} is a Git LFS pointer. Run `git lfs pull`.")
     guess = encoding or (
         chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
         or "utf-8"

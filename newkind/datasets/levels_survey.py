@@ -1,6 +1,6 @@
 """Choosing the levels of a data set from a sample of its files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -31,6 +31,7 @@ class _Seen(NamedTuple):
     viewable: bool
     false_alpha: bool
     extent: tuple[float, float] | None
+    is_tiff: bool = False
 
 
 def sample(named: Iterable[tuple[str, T]]) -> list[T]:
@@ -53,7 +54,7 @@ def asked_for(reading: Reading, levels: Levels | None) -> Levels | None:
     if reading.scale not in (None, "auto"):
         given |= {"integers": reading.scale, "floats": reading.scale}
     try:
-        return Levels(**dict(levels or Levels()) | given) if given else levels
+        return Levels.model_validate(dict(levels or Levels()) | given) if given else levels
     except ValidationError as error:
         raise UserError(
             f"--scale or --bands: {error.errors()[0]['msg']}. For example: --scale 0,4095 "
@@ -72,9 +73,10 @@ def choose(
     keep = bool(kept) and not (reading.scale or reading.bands)
     start = asked_for(reading, kept[0] if kept and reading.scale is None else None) or Levels()
     seen = [s for file in files if isinstance(file, bytes) and (s := _look(file, start))]
+    tiffs = [s for s in seen if s.is_tiff]  # A PNG's fourth channel is far likelier to be real.
     bands = start.bands
-    if not bands and 2 * sum(s.false_alpha for s in seen) > len(seen):
-        bands = (1, 2, 3) if max(s.bands for s in seen) > 2 else (1,)
+    if not bands and 2 * sum(s.false_alpha for s in tiffs) > len(tiffs):
+        bands = (1, 2, 3) if max(s.bands for s in tiffs) > 2 else (1,)
     found = Levels(
         integers=_scale([s for s in seen if s.dtype.kind != "f"]),
         floats=_scale([s for s in seen if s.dtype.kind == "f"]),
@@ -82,7 +84,8 @@ def choose(
     )
     needed = found != Levels() or not all(s.viewable for s in seen)
     levels = kept[0] if keep else asked_for(reading, found if needed else None)
-    notes = _notes(seen, levels or Levels(), reading)
+    notes = list(_scale_notes(seen, levels or Levels()))
+    notes += [] if reading.bands else _band_notes(seen, levels or Levels())
     if needed and levels is None:
         notes.append(
             "These shards show 16-bit or float data at its format's full range, which this data "
@@ -94,7 +97,7 @@ def choose(
 def _look(data: bytes, levels: Levels) -> _Seen | None:
     with suppress(images.ImageError), images.explained(data, "image"):
         if raster := open_raster(data, images.MAX_PIXELS, levels.bands):
-            return _measure(raster, levels)
+            return _measure(raster, levels)._replace(is_tiff=data.startswith((b"II", b"MM")))
     return None
 
 
@@ -134,35 +137,34 @@ def _scale(seen: Sequence[_Seen]) -> Scale | None:
     return round(float(low), digits), round(float(high), digits)
 
 
-def _notes(seen: Sequence[_Seen], levels: Levels, reading: Reading) -> list[str]:
-    notes = []
-    for kind, scale in (("16- and 32-bit", levels.integers), ("Float", levels.floats)):
+def _scale_notes(seen: Sequence[_Seen], levels: Levels) -> Iterator[str]:
+    for kind, scale in (("Integer", levels.integers), ("Float", levels.floats)):
         alike = [s.extent for s in seen if s.extent and (s.dtype.kind == "f") == (kind == "Float")]
         if scale and alike:
-            notes.append(
+            yield (
                 f"{kind} samples are shown from {scale[0]:g} (black) to {scale[1]:g} (white), "
                 "here and by the model. --scale BLACK,WHITE sets another range."
             )
-            unfit = sum(
-                high <= scale[0] + (scale[1] - scale[0]) / 32 or low >= scale[1]
-                for low, high in alike
+        black, white = scale or (0, 1 if kind == "Float" else 65535)
+        unfit = sum(high <= black + (white - black) / 16 or low >= white for low, high in alike)
+        if unfit > len(alike) / 20:
+            yield (
+                f"{unfit} of {len(alike)} sampled 16-bit or float images come out nearly black or "
+                "white. Check that all are in the same units, or set --scale."
             )
-            if unfit > len(alike) / 20:
-                notes.append(
-                    f"That leaves {unfit} of {len(alike)} sampled images nearly black or white."
-                )
-    if not reading.bands:
-        if more := [s for s in seen if s.bands > s.shown]:
-            use = "The last is shown as transparency, but looks like data. "
-            if levels.bands or not any(s.false_alpha for s in more):
-                use = f"Only the first {'three are' if more[0].shown == 3 else 'is'} used. "
-            notes.append(
-                f"{len(more)} sampled images have {more[0].bands} bands. {use}"
-                "--bands picks one or three, such as --bands 4,3,2."
-            )
-        if paged := sum(s.pages for s in seen):
-            notes.append(
-                f"{paged} sampled TIFF files have several pages, and only the first is used. If "
-                "the pages are channels, pick one or three with --bands, such as --bands 1,2,3."
-            )
-    return notes
+
+
+def _band_notes(seen: Sequence[_Seen], levels: Levels) -> Iterator[str]:
+    if more := [s for s in seen if s.bands > s.shown]:
+        use = "The last is shown as transparency, but may be data."
+        if levels.bands or not any(s.false_alpha for s in more):
+            use = f"Only {'three are' if more[0].shown == 3 else 'one is'} used."
+        yield (
+            f"{len(more)} sampled images have {more[0].bands} bands. {use} "
+            "--bands picks one or three, such as --bands 4,3,2; the default is the first."
+        )
+    if paged := sum(s.pages for s in seen if not levels.bands):
+        yield (
+            f"{paged} sampled TIFF files have several pages, and only the first is used. If "
+            "the pages are channels, pick one or three with --bands, such as --bands 1,2,3."
+        )

@@ -130,7 +130,7 @@ class ShardIndex:
     @classmethod
     def of(cls, records: Sequence[Record]) -> "ShardIndex":
         return cls(
-            np.array([record[: len(ROW)] for record in records], ROW),
+            np.array([record[: len(ROW.descr)] for record in records], ROW),
             Strings.of(record.path for record in records),
             Strings.of(record.source for record in records),
             ShardDetails.of(records),

@@ -181,7 +181,7 @@ def _runs(items: Iterable[Item]) -> Iterator[list[Item]]:
 def checked(data: bytes, min_side: int | None, levels: Levels | None) -> images.Picture:
     """Stricter than the decoder, which also opens what earlier releases have packed."""
     picture = images.read_picture(data, min_side, levels=levels)
-    corners = itertools.product((0, -1), repeat=2)
+    corners = ((0, 0), (0, -1), (-1, 0), (-1, -1))
     grey = data.startswith(JPEG_START) and _FILLER in map(picture.image.getpixel, corners)
     if grey and jpeg_ends_early(data):
         raise images.ImageError("the JPEG is damaged: its data end early, and the rest is grey")

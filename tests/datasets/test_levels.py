@@ -159,3 +159,14 @@ def test_a_jpeg_that_is_half_grey_is_listed_and_one_with_a_grey_backdrop_is_not(
     pack(None, tmp_path / "pile", tmp_path / "out", keep_going=True)
     [(path, reason)] = Dataset(tmp_path / "out").skipped
     assert path == "half.jpg" and "damaged" in reason
+
+
+def test_mixed_units_and_translucent_pngs_get_a_note_and_no_guess(tmp_path):
+    files = [
+        tiff((scene * gain).astype("u2"))
+        for scene, gain in zip(SCENES, [16, 257, 257, 257], strict=True)
+    ]
+    Image.new("RGBA", (9, 9), (9, 99, 9, 99)).save(translucent := io.BytesIO(), "PNG")
+    manifest, _ = packed(tmp_path, [*files, translucent.getvalue()])
+    assert manifest.levels is None
+    assert "1 of 4 sampled" in manifest.notes[0] and "may be data" in manifest.notes[1]

@@ -39,7 +39,7 @@ def classes_of(
     if guessed := sorted(marks - {"", *reading.no_label}):
         notes.append(
             f"{_listed(guessed)} {'was' if len(guessed) == 1 else 'were'} read as no label. "
-            f"If it is a real class, add --class={guessed[0]}."
+            f"For a real class, add --class={guessed[0]}."
         )
 
     whole = {n: m[1] for n in names - set(reading.classes) if (m := _WHOLE.fullmatch(n))}
@@ -90,4 +90,4 @@ def _lookalikes(names: set[str], keep_going: bool) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))
+    return " and ".join(filter(None, (", ".join(map(repr, names[:-1])), repr(names[-1]))))

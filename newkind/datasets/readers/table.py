@@ -91,7 +91,7 @@ def _read(sheet: Sheet, unit: str, document: Document, reading: Reading) -> list
     box, form = columns.box(reading)
     labels = columns.labels(reading.label_column, {path, group, *box})
     rows = sheet.rows([path, *labels, *box, *filter(None, [group])], [_ECOTAXA_STATUS])
-    entries = []
+    entries: list[Entry] = []
     for row in rows:
         where = f"{unit} {row.line} of {sheet.name}"
         if not row[path]:
