@@ -30,8 +30,8 @@ def discover(
     classes: int | None = None,
     previous: str | Path | None = None,
     keep_going: bool = False,
-    reading: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    reading: Mapping[str, Any] | None = None,
 ) -> Path:
     """Sort the unlabelled images into old and new classes, and return the run folder.
 

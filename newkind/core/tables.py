@@ -34,6 +34,8 @@ _REMARKS = ("# ", "```")
 _RESAVE = "Save it as CSV UTF-8, or give `pack` or `discover` its --encoding."
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
+Record = tuple[int, list[str]]  # the line on which it starts, and its cells
+
 
 class Row(Mapping[str, str]):
     """Column -> text without the spaces around it. An absent optional column reads as ""."""
@@ -69,20 +71,25 @@ class Row(Mapping[str, str]):
 class Sheet(NamedTuple):
     name: str
     titles: list[str]
-    records: list[tuple[int, list[str]]]  # each with its line
+    records: Iterable[Record]
 
-    def rows(self, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    def rows(self, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
         header = list(map(fold, self.titles))
         positions: dict[str, int | None] = {}
         for column in (*columns, *optional):
             if header.count(fold(column)) > 1:
                 raise UserError(f"{self.name} has two columns named {column!r}. Rename one.")
             positions[column] = header.index(fold(column)) if fold(column) in header else None
-        return [Row(positions, cells, line) for line, cells in self.records]
+        return (Row(positions, cells, line) for line, cells in self.records)
 
 
 def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
     """Read the rows under the header that names `columns`. Other columns are ignored."""
+    return list(iter_table(path, columns, optional))
+
+
+def iter_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """`read_table`, holding only the file's text and the row in hand."""
     try:
         with path.open("rb") as file:
             data = b"" if path.stat().st_size > MAX_BYTES else file.read()
@@ -90,13 +97,17 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
                 raise UserError(f"{path} is larger than the limit of 1 GiB for a CSV file.")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Give a CSV file.") from error
-    return parse_table(data, str(path), columns, optional)
+    return _rows(data, str(path), columns, optional)
 
 
 def parse_table(
     data: bytes, name: str, columns: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
     """`read_table` for a file's content. Messages call the file `name`."""
+    return list(_rows(data, name, columns, optional))
+
+
+def _rows(data: bytes, name: str, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     text, wanted = decode(data, name), set(map(fold, columns))
     if sheet := parse_sheet(text, name, wanted.issubset):
         return sheet.rows(columns, optional)
@@ -134,21 +145,9 @@ def parse_sheet(text: str, name: str, is_header: Callable[[list[str]], bool]) ->
     if not (found := _find_header(text, is_header)):
         return None
     delimiter, header_line, titles = found
-    header, records = list(map(fold, titles)), []
-    for line, cells in _records(text, delimiter, name):
-        if line <= header_line or not any(map(_trim, cells)):
-            continue
-        if len(cells) == 1 < len(header) and cells[0].startswith(_REMARKS):
-            continue
-        if fold(cells[0]) == header[0] and list(map(fold, cells)) == header:
-            continue  # Two files were joined.
-        if any(map(_trim, cells[len(header) :])):
-            raise UserError(
-                f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}. "
-                f"Put double quotes around text that contains {delimiter!r}."
-            )
-        records.append((line, cells))
-    return Sheet(name, [_unguard(_trim(title)) for title in titles], records)
+    records = (record for record in _records(text, delimiter, name) if record[0] > header_line)
+    body = _body(records, list(map(fold, titles)), name, delimiter)
+    return Sheet(name, [_unguard(_trim(title)) for title in titles], body)
 
 
 def opening(text: str) -> str:
@@ -220,8 +219,25 @@ def _find_header(
     return None
 
 
-def _records(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record with the line it starts on."""
+def _body(
+    records: Iterable[Record], header: list[str], name: str, delimiter: str
+) -> Iterator[Record]:
+    for line, cells in records:
+        if not any(map(_trim, cells)):
+            continue
+        if len(cells) == 1 < len(header) and cells[0].startswith(_REMARKS):
+            continue
+        if fold(cells[0]) == header[0] and list(map(fold, cells)) == header:
+            continue  # Two files were joined.
+        if any(map(_trim, cells[len(header) :])):
+            raise UserError(
+                f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                f"Put double quotes around text that contains {delimiter!r}."
+            )
+        yield line, cells
+
+
+def _records(text: str, delimiter: str, name: str) -> Iterator[Record]:
     # Typed files put spaces outside the quotes, which the csv module would take for text.
     parts = re.compile(
         rf'(?:^|(?<=[{delimiter}\r\n])) *("(?:[^"]|"")*+") *(?=[{delimiter}\r\n]|\Z)'
@@ -229,7 +245,8 @@ def _records(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[s
     if '" ' in text or ' "' in text:
         text = parts.sub(r"\1", text)
     # Strict, because an unclosed quote would otherwise swallow the rows after it.
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
     line = 1
     try:
         for cells in reader:

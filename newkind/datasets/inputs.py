@@ -48,7 +48,7 @@ class Inputs:
 @contextmanager
 def collect(
     labelled: str | None,
-    unlabelled: str,
+    unlabelled: str | None,
     reading: Reading | None = None,
     *,
     exclude: Sequence[str] = (),
@@ -59,28 +59,24 @@ def collect(
     What comes from an archive can be read until the block ends.
     """
     reading, inputs = reading or Reading(), Inputs()
-    unlabelled = storage.resolve(unlabelled)
-    labelled = None if labelled is None else storage.resolve(labelled)
+    labelled, unlabelled = (
+        None if s is None else storage.resolve(s) for s in (labelled, unlabelled)
+    )
+    exclude = [*exclude, *filter(None, (labelled, unlabelled))]
     with ExitStack() as stack:
-        opener = _Opener(stack, reading, inputs)
-        same = labelled is not None and _identity(labelled) == _identity(unlabelled)
-        pile = opener.read(unlabelled, False, None, [*filter(None, [labelled]), *exclude])
+        opener = _Opener(stack, reading, inputs, exclude)
+        pile = opener.read(unlabelled, labelled=False) if unlabelled else None
         if labelled:
-            near = unlabelled if Path(unlabelled).is_dir() else None
-            known = opener.read(labelled, True, near, [unlabelled, *exclude])
-            if (
-                same
-                and known.by_folder
-                and not any(
-                    labels.is_no_label(e.label, reading) and not e.skipped for e, _ in known.entries
-                )
-            ):
+            known = opener.read(labelled, labelled=True, pile=unlabelled)
+            _add_labelled(inputs, known, labelled, reading, keep_going)
+            same = unlabelled and _identity(labelled) == _identity(unlabelled)
+            if same and known.by_folder and all(item.label for item in inputs.items):
                 raise UserError(
                     f"--labelled and --unlabelled are both {labelled}. Give two folders; one may "
                     "lie inside the other."
                 )
-            _add_labelled(inputs, known, labelled, reading, keep_going)
-        _add_pile(inputs, pile, unlabelled)
+        if pile and unlabelled:
+            _add_pile(inputs, pile, unlabelled)
         _make_paths_unique(inputs.items)
         inputs.items = [i._replace(secret=True) if opener.made(i.url) else i for i in inputs.items]
         inputs.left_out = list(dict.fromkeys(inputs.left_out))
@@ -97,20 +93,23 @@ def threads_for(urls: Sequence[str]) -> int:
 class _Opener:
     """Reads a folder, an archive or an annotation file."""
 
-    def __init__(self, stack: ExitStack, reading: Reading, inputs: Inputs) -> None:
-        self._stack, self._reading, self._inputs = stack, reading, inputs
+    def __init__(
+        self, stack: ExitStack, reading: Reading, inputs: Inputs, exclude: list[str]
+    ) -> None:
+        self._stack, self._reading, self._inputs, self._exclude = stack, reading, inputs, exclude
         self._unpacked: dict[str, str] = {}
 
     def made(self, url: str) -> bool:
         return url.startswith(tuple(self._unpacked.values()))
 
-    def read(self, location: str, labelled: bool, pile: str | None, exclude: list[str]) -> Found:
-        found = self._read(location, labelled, pile, exclude)
+    def read(self, location: str, *, labelled: bool, pile: str | None = None) -> Found:
+        found = self._read(location, labelled, pile if pile and Path(pile).is_dir() else None)
         if not self._reading.boxes:
             found.entries = [(_whole_image(entry), file) for entry, file in found.entries]
         return found
 
-    def _read(self, location: str, labelled: bool, pile: str | None, exclude: list[str]) -> Found:
+    def _read(self, location: str, labelled: bool, pile: str | None) -> Found:
+        exclude = [other for other in self._exclude if other != location]
         name, remote = storage.shown(location), storage.is_remote(location)
         if not remote and not Path(location).exists():
             raise UserError(

@@ -70,7 +70,7 @@ def read_csv(document: Document, reading: Reading) -> list[Entry]:
             f"{tables.opening(text)}. Make its first line `path,label`, or name the columns with "
             "--path-column and --label-column."
         )
-    return _read(sheet, "line", document, reading)
+    return _read(sheet._replace(records=list(sheet.records)), "line", document, reading)
 
 
 def read_records(records: Sequence[dict], document: Document, reading: Reading) -> list[Entry]:
