@@ -118,5 +118,6 @@ class World:
 
     def any(self, *votes: bool | Tensor) -> list[bool]:
         """For each question, whether some rank says yes. The host waits for the device here."""
-        ballot = torch.stack([torch.as_tensor(vote).to(self.device) for vote in votes]).int()
+        cast = [torch.as_tensor(vote).to(self.device, non_blocking=True) for vote in votes]
+        ballot = torch.stack(cast).int()
         return [count > 0 for count in self.all_reduce(ballot).tolist()]
