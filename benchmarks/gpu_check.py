@@ -1,37 +1,37 @@
 """`make gpu-check`: test and time everything that needs an NVIDIA GPU, in under 10 minutes.
 
-The kernel and step parts need only torch, timm, triton and pytest, and run from a bare checkout.
-Training over NCCL and the fp16 service are skipped where their libraries are not installed.
+It runs from a bare checkout. Beyond torch, Triton, timm and ONNX Runtime, what it needs is either
+installed or in the bundle that `make gpu-bundle` wrote.
 `--cpu` goes through the same code at small sizes, in Triton's interpreter: its times mean nothing.
 """
 
 import argparse
 import csv
-import importlib.metadata
+import io
 import json
 import math
 import os
-import re
 import signal
 import subprocess
 import sys
+import sysconfig
+import tarfile
 import tempfile
 import time
-import tomllib
 import traceback
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
-from packaging.requirements import Requirement  # pytest depends on it
+from PIL import Image
 
 from benchmarks.machine import describe
 from newkind.kernels import keys, tuning
 
 ROOT = Path(__file__).resolve().parents[1]
+BUNDLE = ROOT / "gpu-bundle.tar.xz"
 
 
 class Skipped(Exception):
@@ -52,10 +52,10 @@ def kernel_tests(setup: Setup) -> str:
     """The kernel against a stable sort, in float32, float16 and bfloat16."""
     only = [] if setup.on_gpu else ["-k", "fused and (precision or infinities)"]
     command = [
-        *("-m", "pytest", "-q", "--noconftest", "-p", "benchmarks", "-p", "no:cacheprovider"),
+        *("-m", "pytest", "-q", "--noconftest", "-o", "pythonpath=", "-p", "no:cacheprovider"),
         *("tests/kernels/test_contract.py", *only),
     ]
-    return _python(command, ROOT, seconds=270).strip().splitlines()[-1]
+    return _python(command, seconds=270).strip().splitlines()[-1]
 
 
 def kernel_speed(setup: Setup) -> str:
@@ -117,144 +117,139 @@ def training_step(setup: Setup) -> str:
     return f"{backbone}, batch {batch}: {step:.2f} ms. Goal on an H100, ViT-B/16 at 256: 5 ms."
 
 
-def distributed_training(setup: Setup) -> str:
-    """A tiny run through DeepSpeed's launcher, from packing to export."""
-    _require_installed()
+def cache_building(setup: Setup) -> str:
+    """Four views of 500 x 375 JPEGs, from shards to the disk, against the forward pass alone."""
+    from newkind.datasets.packing import pack
+    from newkind.trainer import inputs
+    from newkind.trainer.config import auto
+    from newkind.trainer.config.loading import build_config
+    from newkind.trainer.runtime.engine import init_distributed
     from tests import tiny
 
-    pictures = tiny.write_pictures(setup.scratch / "pictures")
-    backbone = tiny.write_backbone(setup.scratch / "backbone")
-    folders = [f"--{name}={pictures / name}" for name in ("labelled", "unlabelled")]
-    _python([*_NEWKIND, "pack", *folders, "--out=shards"], setup.scratch, seconds=30)
-    settings = tiny.settings(
-        "shards", backbone, "run", train__precision="auto", export__precisions=["fp16"]
+    images, size = (4096, 224) if setup.on_gpu else (24, 32)
+    vit_base = dict(img_size=224, patch_size=16, embed_dim=768, depth=12, num_heads=12)
+    folder = setup.scratch / "photos"
+    backbone = tiny.write_backbone(folder / "backbone", **(vit_base if setup.on_gpu else {}))
+    _write_photos(folder, images)
+    pack(folder / "labelled", folder / "unlabelled", folder / "shards")
+    more = {"model__image_size": size, "data__cached_views": 4, "train__precision": "auto"}
+    config = build_config({}, tiny.settings(folder / "shards", backbone, folder / "run", **more))
+    world, data = init_distributed(timeout_seconds=60), inputs.open_training_set(config, 1)
+    prefix = inputs.load_backbone(config.model).to(setup.device).prefix
+    feed = auto.choose_feed(config, data, prefix, world)
+
+    pixels = torch.zeros(min(128, images), size, size, 3, dtype=torch.uint8, device=setup.device)
+    a_view = tuning.milliseconds(lambda: feed.encoder.encode(pixels), setup.device) / len(pixels)
+    began = time.perf_counter()
+    feed.prepare(world)
+    seconds = time.perf_counter() - began
+    return (
+        f"{4 * images / seconds:,.0f} views a second with {feed.encoder.workers} workers, their "
+        f"start included: the device was {4 * images * a_view / 1e3 / seconds:.0%} busy. "
+        "Goal on an H100, with ViT-B/16: 85%."
     )
-    config = tiny.write_config(setup.scratch / "config.json", settings)
+
+
+def _write_photos(folder: Path, count: int) -> None:
+    """Smooth noise, which takes about as many bytes as a photograph. A tail makes each distinct."""
+    noise = np.random.default_rng(0).integers(256, size=(75, 100, 3), dtype=np.uint8)
+    photo = Image.fromarray(noise).resize((500, 375), Image.Resampling.BICUBIC)
+    photo.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    for number in range(count):
+        place = folder / ("labelled/a", "labelled/b", "unlabelled", "unlabelled")[number % 4]
+        place.mkdir(parents=True, exist_ok=True)
+        (place / f"{number}.jpg").write_bytes(buffer.getvalue() + str(number).encode())
+
+
+def whole_job(setup: Setup) -> str:
+    """A tiny run in bf16 through DeepSpeed's launcher, from packing to export."""
+    from newkind.datasets.packing import pack
+    from newkind.trainer.config.loading import build_config
+    from newkind.trainer.runtime.launch import run_launcher
+    from tests import tiny
+
+    scratch = setup.scratch
+    pictures = tiny.write_pictures(scratch / "pictures")
+    pack(pictures / "labelled", pictures / "unlabelled", scratch / "shards")
+    backbone = tiny.write_backbone(scratch / "backbone")
+    more = {"train__precision": "bf16", "export__precisions": ["fp16"]}
+    config = build_config({}, tiny.settings(scratch / "shards", backbone, scratch / "run", **more))
     ranks = min(2, torch.cuda.device_count()) if setup.on_gpu else 1
-    # Without --num_gpus the launcher keeps to the GPUs that CUDA_VISIBLE_DEVICES names.
-    visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or "0,1").split(",")[:ranks]
-    devices = {"CUDA_VISIBLE_DEVICES": ",".join(visible) if setup.on_gpu else ""}
-    command = [
-        *("-m", "deepspeed.launcher.runner", f"--master_port={tiny.free_port()}"),
-        *("--module", "newkind.trainer.run", "--config", str(config)),
-    ]
-    output = _python(command, setup.scratch, seconds=150, NCCL_DEBUG="VERSION", **devices)
-    backend = re.search(r"NCCL version \S+", output)
-    if setup.on_gpu and ranks > 1 and not backend:
-        raise RuntimeError(f"NCCL never started:\n{output}")
-    lines = (setup.scratch / "run" / "metrics.jsonl").read_text().splitlines()
+    os.environ |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": str(scratch / "nccl-%p.log")}
+    run_launcher(config, ranks)
+    over_nccl = any(scratch.glob("nccl-*.log"))
+    if setup.on_gpu and not over_nccl:
+        raise RuntimeError("NCCL never started.")
+    lines = (scratch / "run" / "metrics.jsonl").read_text().splitlines()
     losses = [json.loads(line)["loss"] for line in lines]
     if not all(map(math.isfinite, losses)):
         raise RuntimeError(f"The losses were {losses}.")
     return (
-        f"{len(losses)} epochs on {ranks} rank(s), {backend[0] if backend else 'without NCCL'}: "
+        f"{len(losses)} epochs on {ranks} rank(s), over {'NCCL' if over_nccl else 'gloo'}: "
         f"loss {losses[0]:.3f} to {losses[-1]:.3f}."
     )
 
 
-def service(setup: Setup) -> str:
-    """That run's model over HTTP, against the float32 answers in its assignments.csv."""
-    run = setup.scratch / "run"
+def inference(setup: Setup) -> str:
+    """That run's model in ONNX Runtime, against the float32 answers in its assignments.csv."""
+    from newkind.serving import runtime
+    from newkind.serving.predict import predict
+
+    run, lines = setup.scratch / "run", []
     if not (run / "assignments.csv").exists():
         raise Skipped("it needs the model from the part before")
-    from tests.tiny import free_port
-
-    port, precision = free_port(), "fp16" if setup.on_gpu else "fp32"
-    url = f"http://127.0.0.1:{port}"
-    command = [*_NEWKIND, "serve", "run", f"--port={port}", "--workers=1"]
-    command += [f"--device={setup.device.type}", f"--precision={precision}"]
-    with _started(command, setup.scratch) as (server, log):
-        deadline, info = time.monotonic() + 60, None
-        while info is None:
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"The service did not start:\n{log.read_text()}")
-            time.sleep(0.2)
-            with suppress(OSError):
-                info = _ask(f"{url}/model")
-        with (run / "assignments.csv").open(encoding="utf-8") as file:
-            rows = list(csv.DictReader(file))
-        same = 0
-        for row in rows:
-            image = (setup.scratch / "pictures" / "unlabelled" / row["path"]).read_bytes()
-            same += _ask(f"{url}/predict", image)["predictions"][0]["cluster"] == int(
-                row["cluster"]
-            )
-    found = f"{info['provider']} at {info['precision']}: {same} of {len(rows)} answers agree."
-    if (info["device"], info["precision"]) != (setup.device.type, precision) or same < len(
-        rows
-    ) - 1:
-        raise RuntimeError(found)
-    return found
+    if runtime.PROVIDERS[setup.device.type] not in runtime.ort.get_available_providers():
+        raise Skipped("this ONNX Runtime has no CUDA provider; install onnxruntime-gpu")
+    with (run / "assignments.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    files = [setup.scratch / "pictures" / "unlabelled" / row["path"] for row in rows]
+    for precision in ("fp32", "fp16") if setup.on_gpu else ("fp32",):
+        answers = predict(run, files, device=setup.device.type, precision=precision)
+        same = sum(a.cluster == int(row["cluster"]) for a, row in zip(answers, rows, strict=True))
+        lines.append(f"{setup.device.type} at {precision}: {same} of {len(rows)} answers agree.")
+        if same < len(rows) - 1:
+            raise RuntimeError(lines[-1])
+    return "\n".join(lines)
 
 
-_NEWKIND = ("-m", "newkind")
-
-
-def _ask(url: str, body: bytes | None = None) -> dict:
-    request = urllib.request.Request(url, body, {"Content-Type": "application/octet-stream"})
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with without_proxy.open(request, timeout=20) as reply:
-        return json.load(reply)
-
-
-def _require_installed() -> None:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["train"])
-    missing = [
-        requirement.name
-        for requirement in wanted
-        if (not requirement.marker or requirement.marker.evaluate())
-        and not any(importlib.metadata.distributions(name=requirement.name))
-    ]
-    if missing:
-        raise Skipped(f"{', '.join(missing)} not installed; `make install` adds them")
-
-
-@contextmanager
-def _started(
-    arguments: list[str], folder: Path, **environment: str
-) -> Iterator[tuple[subprocess.Popen, Path]]:
-    """A Python process and the file of its output. It and its children end with the block."""
-    with tempfile.NamedTemporaryFile() as log:
+def _python(arguments: list[str], seconds: int) -> str:
+    """What a Python process printed. It and its children end with the call."""
+    with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
-            [sys.executable, *arguments],
-            cwd=folder,
-            env=os.environ | environment,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+            [sys.executable, *arguments], cwd=ROOT, stdout=log, stderr=log, start_new_session=True
         )
-        try:
-            yield process, Path(log.name)
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
-def _python(arguments: list[str], folder: Path, seconds: int, **environment: str) -> str:
-    with _started(arguments, folder, **environment) as (process, log):
         with suppress(subprocess.TimeoutExpired):
             process.wait(seconds)
-        if process.returncode != 0:
-            ending = "failed" if process.returncode else f"took over {seconds} s"
-            raise RuntimeError(f"python {' '.join(arguments)} {ending}:\n{log.read_text()[-6000:]}")
-        return log.read_text()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        log.seek(0)
+        if process.wait():
+            raise RuntimeError(f"It failed, or took over {seconds} s:\n{log.read()[-6000:]}")
+        return log.read()
 
 
-PARTS = (kernel_tests, kernel_speed, training_step, distributed_training, service)
+PARTS = (kernel_tests, kernel_speed, training_step, cache_building, whole_job, inference)
+
+
+def stand_in_for_an_install(packages: Path) -> None:
+    """Put the checkout, in its installed layout, and the bundle on every process's path."""
+    (packages / "newkind").mkdir(parents=True)
+    for part in (*ROOT.glob("newkind/*"), ROOT / "kernels", ROOT / "serving", ROOT / "trainer"):
+        (packages / "newkind" / part.name).symlink_to(part)
+    if BUNDLE.exists():
+        with tarfile.open(BUNDLE) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(packages)
+        if (packages / "PYTHON").read_text() != (here := sysconfig.get_python_version()):
+            sys.exit(f"{BUNDLE.name} is for another Python. Run: make gpu-bundle GPU_PYTHON={here}")
+    sys.path.insert(1, str(packages))
+    others = filter(None, [os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(packages), *others])
+    os.environ["PYTHONSAFEPATH"] = "1"  # or the checkout's newkind/, which is a part, comes first
 
 
 def run_parts(setup: Setup, out: Path) -> bool:
     """Write the report as it grows. Returns whether nothing failed."""
-    # Commands run in the scratch folder, where these links stand in for an installed package.
-    (package := setup.scratch / "newkind").mkdir()
-    for name in ("newkind/__init__.py", "kernels", "serving", "trainer"):
-        (package / Path(name).name).symlink_to(ROOT / name)
-
     passed = True
     with out.open("w", encoding="utf-8") as report:
 
@@ -294,7 +289,9 @@ def main() -> None:
             "NEWKIND_CACHE": str(Path(scratch, "cache")),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
-        os.environ.pop("NEWKIND_TOKEN", None)
+        if options.cpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        stand_in_for_an_install(Path(scratch, "packages"))
         device = torch.device("cpu" if options.cpu else "cuda")
         passed = run_parts(Setup(device, Path(scratch)), options.out)
     outcome = "Nothing failed" if passed else "FAILED"
