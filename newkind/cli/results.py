@@ -8,6 +8,9 @@ import typer
 app = typer.Typer()
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
+Shards = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
+]
 
 
 @app.command()
@@ -38,19 +41,50 @@ def evaluate(
 
 
 @app.command()
-def report(
+def review(
     run: Run,
-    shards: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 3100,
+    token: Annotated[
+        str | None, typer.Option(envvar="NEWKIND_REVIEW_TOKEN", help="Require this token.")
     ] = None,
+    shards: Shards = None,
+    corrections: Annotated[
+        Path | None,
+        typer.Option("--import", metavar="CSV", help="Take decisions from a file, and stop."),
+    ] = None,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Publish the decisions so far, and stop.")
+    ] = False,
 ) -> None:
+    """Look through a run in the browser, put it right, and publish it to the model."""
+    from newkind.core.progress import log_to_stdout
+    from newkind.core.tables import read_table
+    from newkind.review import publish as publishing
+    from newkind.review.app.server import serve
+    from newkind.review.corrections import COLUMNS, OPTIONAL, import_rows
+    from newkind.review.report.page import shards_if_there
+    from newkind.review.session import Review
+
+    log_to_stdout()
+    session = Review(run)
+    dataset = shards_if_there(session.results, shards)
+    if corrections is not None:
+        print(import_rows(session, read_table(corrections, COLUMNS, OPTIONAL), str(corrections)))
+    if publish:
+        print(f"Published. The model is now {publishing.publish(session, dataset).id}.")
+    if corrections is None and not publish:
+        serve(session, dataset, host, port, token)
+
+
+@app.command()
+def report(run: Run, shards: Shards = None) -> None:
     """Write a run's report.html again."""
-    from newkind.datasets.dataset import Dataset
     from newkind.review.report.page import FILE, shards_if_there, write_report
     from newkind.runs.assignments import open_run
 
     results, card = open_run(run)
-    write_report(results, card, Dataset(shards) if shards else shards_if_there(results))
+    write_report(results, card, shards_if_there(results, shards))
     print(f"Wrote {run / FILE}")
 
 
@@ -58,7 +92,7 @@ def report(
 def name(
     run: Run,
     names: Annotated[
-        Path | None, typer.Argument(metavar="[NAMES.csv]", help="As downloaded from the report.")
+        Path | None, typer.Argument(metavar="[NAMES.csv]", help="Columns: run,cluster,name.")
     ] = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="First take away every name given to this run.")
@@ -66,28 +100,14 @@ def name(
 ) -> None:
     """Name and merge new classes, with no retraining."""
     from newkind.core.errors import UserError
-    from newkind.review.report.page import shards_if_there, write_report
-    from newkind.runs.assignments import open_run, write_assignments
-    from newkind.runs.folder import RunFolder
-    from newkind.runs.names import describe, read_names, renamed
-    from newkind.runs.results import Results
+    from newkind.core.progress import log_to_stdout
+    from newkind.review.publish import name_clusters
+    from newkind.runs.names import describe
 
     if names is None and not reset:
-        raise UserError("Give the names.csv that the report downloads, or --reset.")
-    Results(run)  # before locking, which would create the folder
-    folder = RunFolder(run)
-    folder.lock()
-    try:
-        results, before = open_run(run)
-        trained = results.summary.clusters
-        given = {cluster.id: "" for cluster in trained} if reset else {}
-        card = renamed(before, trained, given | (read_names(names, before.run_id) if names else {}))
-        card.save(run)
-        write_assignments(results, card)
-        write_report(results, card, shards_if_there(results))
-    finally:
-        folder.unlock()
-    print(describe(before, card))
+        raise UserError("Give a names.csv, or --reset. `newkind review RUN` names with pictures.")
+    log_to_stdout()
+    print(describe(*name_clusters(run, names, reset=reset)))
 
 
 @app.command()

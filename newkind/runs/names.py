@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from newkind.core.card import Cluster, ModelCard
@@ -27,14 +27,13 @@ def read_names(file: Path, run_id: str) -> dict[int, str]:
     rows = read_table(file, COLUMNS)
     if not any(row["run"] for row in rows):
         raise UserError(
-            f"{file} does not say which run it is for. Download it from that run's report.html, "
-            f"or put {run_tag(run_id)} in its `run` column."
+            f"{file} does not say which run it is for. Put {run_tag(run_id)} in its `run` column."
         )
     for row in rows:
         if row["run"] not in ("", run_id, run_tag(run_id)):
             raise UserError(
                 f"{file} was made for {row['run']!r}, and this is {run_tag(run_id)!r}, whose "
-                "clusters are different. Name them in this run's own report.html."
+                "clusters are different. Name them in `newkind review`."
             )
         cluster, name = _cluster_id(row, file), _tidy(row["name"])
         if names.setdefault(cluster, name) != name:
@@ -68,15 +67,41 @@ def renamed(card: ModelCard, trained: Sequence[Cluster], names: Mapping[int, str
     return card.model_copy(update={"clusters": clusters})
 
 
+def is_unnamed(cluster: Cluster) -> bool:
+    """Its label may be another unnamed cluster's, if the two were merged in review."""
+    return cluster.status == "new" and bool(_UNNAMED.fullmatch(cluster.label))
+
+
+def class_name(typed: str, known: Collection[str]) -> str:
+    """The known class that `typed` spells, whatever its case and spacing, or else a new name."""
+    name = _tidy(typed)
+    for spelling in (typed, name):
+        if spelling in known:
+            return spelling
+    for group in lookalikes([name, *known]):
+        if name in group:
+            return next(label for label in group if label != name)
+    if not name:
+        raise UserError("A class's name cannot be empty.")
+    if _UNNAMED.fullmatch(name):
+        raise UserError(
+            f"A class cannot be called {name!r}: such labels are for unnamed clusters. "
+            "Give it a name of your own."
+        )
+    if len(name) > MAX_LENGTH:
+        raise UserError(f"The name {name[:40]!r}... is over {MAX_LENGTH} characters long.")
+    return name
+
+
 def describe(before: ModelCard, after: ModelCard) -> str:
     """What naming changed, a line a cluster."""
-    pairs = zip(before.clusters, after.clusters, strict=True)
+    pairs = zip(before.without_head().clusters, after.without_head().clusters, strict=True)
     lines = [
         f"cluster {now.id}: {was.label} -> {now.label}{' (old)' * (now.status == 'old')}"
         for was, now in pairs
         if was != now
     ]
-    if not lines:
+    if before.id == after.id:
         return "No name changed."
     return "\n".join([*lines, f"The model is now {after.id}; it was {before.id}."])
 

@@ -1,59 +1,60 @@
-"""Starting from what earlier rounds found and a person named.
+"""Starting from what earlier rounds found, and from what a person named and decided.
 
 A round trains from the pretrained backbone again, since a trained tail has learnt to ignore
 what would set yet newer classes apart. What carries over is membership: earlier images are
-recognised by their bytes, and the sure members of each cluster hold its id in place.
+recognised by their bytes. A person's decisions are taught as labels. The model's sure guesses
+only place the prototypes at the start, which holds each cluster's id in place.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import softmax
 
-from newkind.core.card import Cluster, ModelCard, unnamed_label
+from newkind.core.card import Cluster
 from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset, NoShards
 from newkind.datasets.joined import Joined
-from newkind.runs.results import Results
+from newkind.runs.history import Round, first_free_id, read_rounds
+from newkind.runs.names import is_unnamed
 from newkind.runs.training_set import TrainingSet, hold_out, old_clusters
 
-SURE = 0.9  # a member is sure from this confidence up, or within the surer half of its cluster
 ENOUGH = 0.5  # a cluster brings its images along when the new data has less of them than this
-
-
-@dataclass(frozen=True)
-class Members:
-    """The labelled and the sure images of one earlier round."""
-
-    results: Results
-    rows: np.ndarray
-    digests: np.ndarray
-    cluster_ids: np.ndarray
+ANCHORS = 12  # the surest members that stand for a class with a name but no label
 
 
 def next_round(
-    dataset: Dataset, previous: Path, *, held_out_share: float, seed: int
+    dataset: Dataset,
+    previous: Path,
+    *,
+    held_out_share: float,
+    seed: int,
+    teach_guesses: bool = False,
 ) -> TrainingSet:
-    rounds = list(_history(previous))
-    earlier = ModelCard.load(previous).clusters  # with the names that a person gave
-    members = _members(rounds)
-    known, next_id = _known(earlier, dataset.classes, members, rounds)
+    """`teach_guesses` takes every sure guess for a label, as a run of the first release did."""
+    rounds = read_rounds(previous)
+    members = np.concatenate([each.members for each in rounds])
+    known, next_id = _known(rounds[0].clusters, dataset.classes, members, first_free_id(previous))
     prototype = np.full(next_id, -1)
     prototype[[cluster.id for cluster in known]] = np.arange(len(known))
 
-    parts, rows, hints = _locate(dataset, members, prototype)
+    parts, rows, member_of = _locate(dataset, rounds, members, prototype)
+    hints = np.where(member_of >= 0, prototype[members["cluster"][member_of]], -1)
     first_named = {cluster.label: index for index, cluster in reversed(list(enumerate(known)))}
+    class_of = np.array([*(first_named[cluster.label] for cluster in known), -1])
     given = np.full(len(hints), -1)
     given[: len(dataset)] = np.array([*map(first_named.get, dataset.classes), -1])[dataset.labels]
+    _correct(given[: len(dataset)], dataset, rounds, class_of[prototype])
 
     # A person's label always wins, and unnamed clusters are only hinted at, never taught.
     told = hold_out(given, held_out_share, seed)
     hints = np.where(given >= 0, told, hints)
     is_old = np.array([*(cluster.status == "old" for cluster in known), False])
     labels = np.where(is_old[hints], hints, -1)
+    if not teach_guesses:
+        earlier = members[member_of]
+        guessed = (given < 0) & (earlier["given"] < 0) & ~earlier["decided"]
+        labels = _without_guesses(labels, guessed, earlier["confidence"], class_of)
     images = Joined(parts) if len(parts) > 1 else dataset
     return TrainingSet(dataset, images, rows, given, labels, hints, known, next_id, previous)
 
@@ -74,104 +75,80 @@ def following_members(
     return tuple(clusters[index] for index in source)
 
 
-def _history(run: Path) -> Iterator[Results]:
-    """The rounds so far, latest first, as far back as their folders still exist."""
-    results, seen = Results(run), set()
-    while results.summary.run_id not in seen:
-        seen.add(results.summary.run_id)
-        yield results
-        before = results.summary.previous_run
-        if before is None or not Path(before).is_dir():
-            return
-        results = Results(Path(before))
-
-
-def _members(rounds: list[Results]) -> list[Members]:
-    """Each image counts in the latest round that had it."""
-    members, later = [], np.empty(0, np.uint64)
-    for results in rounds:
-        images, best, confidence = _assigned(results)
-        labelled = images["label"] >= 0
-        sure = labelled.copy()
-        for index in np.unique(best[~labelled]):
-            own = ~labelled & (best == index)
-            sure[own] = confidence[own] >= min(SURE, np.median(confidence[own]))
-        keep = sure & ~np.isin(images["digest"], later)
-        ids = np.array([cluster.id for cluster in results.summary.clusters])
-        ids = ids[np.where(labelled, images["label"], best)]
-        members.append(Members(results, images["row"][keep], images["digest"][keep], ids[keep]))
-        later = np.concatenate([later, images["digest"]])
-    return members
-
-
-def _assigned(results: Results) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    temperature = ModelCard.load(results.run).calibration.temperature
-    images, best, confidence = [], [], []
-    for block in results.blocks():
-        probabilities = softmax(block.pooled @ results.prototypes.T / temperature, axis=1)
-        images.append(block.images)
-        best.append(probabilities.argmax(axis=1))
-        confidence.append(probabilities.max(axis=1))
-    return np.concatenate(images), np.concatenate(best), np.concatenate(confidence)
-
-
 def _known(
-    earlier: tuple[Cluster, ...],
-    names: tuple[str, ...],
-    members: list[Members],
-    rounds: list[Results],
+    earlier: tuple[Cluster, ...], names: tuple[str, ...], members: np.ndarray, next_id: int
 ) -> tuple[tuple[Cluster, ...], int]:
     """Earlier clusters that have an image, then classes labelled since; and the next free id."""
-    occupied = set(np.concatenate([part.cluster_ids for part in members]).tolist())
+    occupied = set(members["cluster"].tolist())
     kept = tuple(
         cluster.model_copy(update={"status": "old"})
-        if cluster.label != unnamed_label(cluster.id) or cluster.label in names
+        if not is_unnamed(cluster) or cluster.label in names
         else cluster
         for cluster in earlier
         if cluster.id in occupied or cluster.label in names
     )
-    next_id = 1 + max(cluster.id for results in rounds for cluster in results.summary.clusters)
     labels = {cluster.label for cluster in kept}
     added = old_clusters([name for name in names if name not in labels], next_id)
     return kept + added, next_id + len(added)
 
 
+def _correct(given: np.ndarray, dataset: Dataset, rounds: list[Round], of_id: np.ndarray) -> None:
+    """Change each label that was corrected in review, unless its file has been changed since."""
+    for each in reversed(rounds):
+        fixes = {
+            (digest, of_id[was]): of_id[now]
+            for digest, now, was in each.corrections[["digest", "cluster", "given"]].tolist()
+            if min(of_id[was], of_id[now]) >= 0
+        }
+        for row in np.flatnonzero(np.isin(dataset.digests, each.corrections["digest"])):
+            given[row] = fixes.get((int(dataset.digests[row]), given[row]), given[row])
+
+
+def _without_guesses(
+    labels: np.ndarray, guessed: np.ndarray, confidence: np.ndarray, class_of: np.ndarray
+) -> np.ndarray:
+    """A class that was only named keeps its surest few, or nothing would tie its name to it."""
+    kept = np.where(guessed, -1, labels)
+    untaught = (labels >= 0) & ~np.isin(class_of[labels], class_of[kept])
+    for prototype in np.unique(labels[untaught]):
+        rows = np.flatnonzero(labels == prototype)
+        kept[rows[np.argsort(-confidence[rows], kind="stable")[:ANCHORS]]] = prototype
+    return kept
+
+
 def _locate(
-    dataset: Dataset, members: list[Members], prototype: np.ndarray
+    dataset: Dataset, rounds: list[Round], members: np.ndarray, prototype: np.ndarray
 ) -> tuple[list[Dataset], np.ndarray, np.ndarray]:
-    """The data sets to read, the rows that take part, and each row's earlier prototype or -1."""
-    digests = np.concatenate([part.digests for part in members])
-    ids = np.concatenate([part.cluster_ids for part in members])
+    """The data sets to read, the rows that take part, and each row's place in `members` or -1."""
+    digests, ids = members["digest"], members["cluster"]
     order = np.argsort(digests)
     match = order[np.searchsorted(digests, dataset.digests, sorter=order) % len(order)]
-    hints = [np.where(digests[match] == dataset.digests, prototype[ids[match]], -1)]
+    member_of = [np.where(digests[match] == dataset.digests, match, -1)]
 
-    present = np.bincount(ids, np.isin(digests, dataset.digests), len(prototype))
+    here = np.isin(digests, dataset.digests)
+    present = np.bincount(ids, here, len(prototype))
     scarce = (present < ENOUGH * np.bincount(ids, minlength=len(prototype))) & (prototype >= 0)
+    round_of = np.repeat(np.arange(len(rounds)), [len(each.members) for each in rounds])
     parts, rows = [dataset], [np.arange(len(dataset))]
-    for part in members:
-        brought = scarce[part.cluster_ids] & ~np.isin(part.digests, dataset.digests)
-        if brought.any():
-            earlier = _shards_of(part)
-            rows.append(sum(map(len, parts)) + np.sort(part.rows[brought]))
-            hints.append(np.full(len(earlier), -1))
-            hints[-1][part.rows[brought]] = prototype[part.cluster_ids[brought]]
+    for number, each in enumerate(rounds):
+        if len(brought := np.flatnonzero(scarce[ids] & ~here & (round_of == number))):
+            earlier = _shards_of(each)
+            rows.append(sum(map(len, parts)) + np.sort(members["row"][brought]))
+            member_of.append(np.full(len(earlier), -1))
+            member_of[-1][members["row"][brought]] = brought
             parts.append(earlier)
-    return parts, np.concatenate(rows), np.concatenate(hints)
+    return parts, np.concatenate(rows), np.concatenate(member_of)
 
 
-def _shards_of(members: Members) -> Dataset:
-    location = members.results.shards
+def _shards_of(earlier: Round) -> Dataset:
+    location, rows = earlier.results.shards, earlier.members["row"]
     try:
         dataset = Dataset(location)
-        if (
-            members.rows.max() < len(dataset)
-            and (dataset.digests[members.rows] == members.digests).all()
-        ):
+        if rows.max() < len(dataset) and (dataset.digests[rows] == earlier.members["digest"]).all():
             return dataset
     except NoShards:
         pass
     raise UserError(
-        f"This round needs images of {members.results.run}, but its shards at {location} are gone "
+        f"This round needs images of {earlier.results.run}, but its shards at {location} are gone "
         "or changed. Restore them, or keep the earlier images in this round's folders."
     )

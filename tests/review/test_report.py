@@ -1,32 +1,23 @@
 import base64
 import io
-import os
 import re
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
-from newkind.core.card import Cluster, ModelCard
+from newkind.core.card import Cluster
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.packing import pack
 from newkind.review.report import survey, thumbnails
+from newkind.review.report.flaws import Flaws, find_flaws
 from newkind.review.report.layout import lay_out
 from newkind.review.report.page import write_report
 from newkind.runs import results as results_module
 from newkind.runs.assignments import open_run
 from tests.runs.synthetic import MARKUP, blobs, means, newkind, old_and_new, small_run, write_run
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("chromium is not on PATH, so the report was not tried in a browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+from tests.runs.test_names import apply
 
 
 @pytest.fixture
@@ -58,8 +49,8 @@ def test_the_page_shows_what_was_found_and_keeps_names_as_text(run, visit):
     page = visit(run)
     assert page.inner_text("h1") == "3 new classes in 52 unlabelled images"
     assert page.locator("h2").all_inner_texts() == [
-        *("New classes", "Old classes", "Map", "Training", "Confidence"),
-        *("Likely label mistakes", "Skipped files"),
+        *("New classes", "Candidates", "Old classes", "Map", "Training", "Confidence"),
+        *("Likely label mistakes", "Doubtful pictures", "Skipped files"),
     ]
     assert "12 images" in page.text_content("#cluster-2 .facts")
     assert page.locator("#cluster-2 .row img").count() == 12
@@ -75,37 +66,75 @@ def test_the_page_shows_what_was_found_and_keeps_names_as_text(run, visit):
     assert "broken.png" in page.text_content("#skipped")
 
 
-def test_names_typed_in_the_page_reach_the_model_and_come_back(run, visit, tmp_path):
+def test_merged_clusters_are_one_class_everywhere_until_they_are_reset(run, visit):
+    apply(run, ["2,sky", "5,sky", "9,cat"])
     page = visit(run)
-    name = '=HYPERLINK("猫"), <b>'
-    for cluster, text in ((2, name), (5, f" {name.lower()}"), (9, "new-002")):
-        page.fill(f"#cluster-{cluster} input", text)
-    assert page.text_content("#cluster-2 output") == "Merges with new-005"
-    assert page.locator("input:invalid").count() == 1
-    page.fill("#cluster-9 input", "CAT")
+    assert page.inner_text("h1") == "1 new class in 52 unlabelled images"
+    assert page.locator("#new h3").all_text_contents() == ["sky"]
+    assert re.fullmatch("24 images .* clusters 2, 5", page.text_content("#cluster-2 .facts"))
+    assert page.text_content("#cluster-1 .facts").startswith("20 images")
+    assert set(page.evaluate("dots().map(dot => dot[2])")) == {0, 1, 2}
+    newkind("name", run, "--reset")
     page.reload()
-    assert page.text_content("#cluster-9 output") == "Joins the old class cat"
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(file := tmp_path / download.value.suggested_filename)
-    assert "\"'=HYPERLINK" in file.read_text(encoding="utf-8")
-
-    newkind("name", run, file)
-    named = [(cluster.label, cluster.status) for cluster in ModelCard.load(run).clusters[2:5]]
-    assert named == [(name, "new"), (name, "new"), ("cat", "old")]
-    page.reload()
-    assert page.input_value("#cluster-5 input") == name
-    assert page.inner_text("#progress") == "3 of 3 named"
+    assert "sky" not in page.text_content("main")
 
 
-def test_a_dot_on_the_map_leads_to_its_class(run, visit):
+def test_a_dot_on_the_map_leads_to_its_file_and_class(run, visit):
     page = visit(run)
     x, y, _ = page.evaluate("dots().find(dot => dot[2] === 5)")
     page.hover("canvas", position={"x": x, "y": y})
     assert page.inner_text("#tip h3") == "new-005"
     assert colours(page.locator("#tip img")) == {(2, 2, 0)}
     page.click("canvas", position={"x": x, "y": y})
+    assert page.inner_text("#picked code").startswith("yellow/")
+    page.click("#picked a")
     assert page.url.endswith("#cluster-5")
+
+
+def test_long_names_stay_distinct_and_a_narrow_window_keeps_its_links(run, visit):
+    names = [f"a long name that differs {only} in its very middle" for only in ("only", "just")]
+    apply(run, [f"2,{names[0]}", f"5,{names[1]}"])
+    page = visit(run)
+    assert page.evaluate("[2, 5].map(id => shortNames().get(id))") == names
+    page.set_viewport_size({"width": 900, "height": 700})
+    assert all(link.bounding_box()["x"] < 850 for link in page.locator("nav a").all())
+
+
+def test_a_class_too_rare_for_a_cluster_is_the_first_candidate(tmp_path, visit):
+    features, labels, truth = blobs([60, 60, 9], old=2)
+    run = write_run(tmp_path, features, labels, means(features, truth)[:2], old_and_new("ab", []))
+    write_report(*run, None)
+    page = visit(tmp_path)
+    assert page.inner_text("h1").startswith("No large new class, and")
+    assert "A rare class would not earn one" in page.inner_text("#new")
+    shown = page.locator(".candidate").first.locator(".absent").all_text_contents()
+    assert {truth[int(path[:5])] for path in shown} == {2}
+
+
+def test_blank_cut_off_and_copied_pictures_are_flagged(tmp_path):
+    pile, random = tmp_path / "pile", np.random.default_rng(0)
+    pile.mkdir()
+    photos = [
+        Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((96, 96))
+        for _ in range(5)
+    ]
+    photos[1].paste("grey", (0, 40, 96, 96))
+    photos += [photos[0].resize((80, 80)), photos[2].resize((80, 80)), Image.new("RGB", (96, 96))]
+    for number, photo in enumerate(photos):
+        photo.save(pile / f"{number}.png")
+    (tmp_path / "known/a").mkdir(parents=True)
+    (pile / "4.png").rename(tmp_path / "known/a/4.png")
+    pack(tmp_path / "known", pile, tmp_path / "shards")
+    dataset = Dataset(tmp_path / "shards")
+    numbers = np.array([int(dataset.path(row)[-5]) for row in range(len(dataset))])
+    features = np.eye(8, dtype=np.float32)[np.where(numbers == 5, 0, numbers)]  # 6 is unlike 2
+    results, _ = write_run(
+        *(tmp_path / "run", features, dataset.labels, features[:1], old_and_new("a", [])),
+        digests=dataset.digests,
+    )
+    flaws = find_flaws(results, dataset)
+    assert (numbers[flaws.blank].tolist(), numbers[flaws.half_missing].tolist()) == ([7], [1])
+    assert [set(numbers[list(pair)]) for pair in flaws.copies] == [{0, 5}]
 
 
 def test_a_later_round_with_no_new_class_no_log_and_no_pictures_still_opens(tmp_path, visit):
@@ -115,6 +144,7 @@ def test_a_later_round_with_no_new_class_no_log_and_no_pictures_still_opens(tmp_
     write_report(*write_run(tmp_path, features, labels, means(features, truth), clusters), None)
     page = visit(tmp_path)
     assert page.inner_text("h1") == "No new classes in 6 unlabelled images"
+    assert "too small to see" in page.inner_text("#new")
     assert page.locator("article h3").all_text_contents() == ["cat", "owl"]
     assert page.text_content("#cluster-8 .facts").startswith("6 images")
     assert "could not be shown" in page.inner_text(".notice")
@@ -135,10 +165,11 @@ def test_700_classes_of_pictures_that_do_not_compress_stay_under_30_mb(tmp_path,
     noise = np.random.default_rng(0).integers(256, size=(160, 160, 3), dtype=np.uint8)
     Image.fromarray(noise).save(file := io.BytesIO(), "BMP")
     allowance = thumbnails.BUDGET_BYTES // thumbnails.MAX_COUNT
-    made = thumbnails._make(SimpleNamespace(peek=lambda row: file.getvalue()), 0, allowance)
+    made = thumbnails._make(SimpleNamespace(read=lambda row: file.getvalue()), 0, allowance, None)
     assert allowance / 4 < len(base64.b64decode(made)) <= allowance
-    monkeypatch.setattr(thumbnails, "_make", lambda _, row, most: "A" * (most * 4 // 3))
+    monkeypatch.setattr(thumbnails, "_make", lambda _, row, most, levels: "A" * (most * 4 // 3))
     monkeypatch.setattr(survey, "MAP_POINTS", 200)
+    monkeypatch.setattr("newkind.review.report.page.find_flaws", lambda *_: Flaws([], [], []))
 
     features, labels, truth = blobs([13] * 700, old=1)
     digests = np.arange(len(truth), dtype=np.uint64) % 3000  # each file is there three times

@@ -24,7 +24,11 @@ def answers(run):
 
 
 def contents(run):
-    return {f: f.read_bytes() for f in run.rglob("*") if f.is_file() and f.name != ".lock"}
+    return {
+        f: f.read_bytes()
+        for f in run.rglob("*")
+        if f.is_file() and f.suffix != ".sha256" and "lock" not in f.name
+    }
 
 
 def test_naming_changes_the_map_the_assignments_and_the_report_and_nothing_else(run):

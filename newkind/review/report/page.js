@@ -1,114 +1,10 @@
 "use strict";
-// A user's text only ever reaches the page through textContent and value.
+// A user's text only ever reaches the page through textContent.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const cards = new Map(
   [...document.querySelectorAll("article")].map((card) => [Number(card.dataset.cluster), card]),
 );
-const inputs = [...document.querySelectorAll("article input")];
-const cardOf = (input) => input.closest("article");
-
-// Naming. These rules repeat names.py's, so that what is downloaded is never refused.
-
-const tidy = (text) => text.replace(/[\s\p{Cc}]+/gu, " ").trim().normalize("NFC");
-const fold = (text) => tidy(text).normalize("NFKC").toUpperCase().toLowerCase();
-const oldNames = new Map(data.oldNames.map((name) => [fold(name), name]));
-const exactOldNames = new Set(data.oldNames.map(tidy));
-const draftKey = `newkind ${data.run} ${data.model}`;
-
-/** Each input's name. Names that differ only in case take the old class's or first spelling. */
-function currentNames() {
-  const spellings = new Map(oldNames);
-  return inputs.map((input) => {
-    const name = tidy(input.value);
-    if (name === cardOf(input).dataset.label) return "";
-    if (exactOldNames.has(name)) return name;
-    if (!spellings.has(fold(name))) spellings.set(fold(name), name);
-    return spellings.get(fold(name));
-  });
-}
-
-function showNames() {
-  const names = currentNames();
-  const holders = new Map(names.map((name) => [name, []]));
-  inputs.forEach((input, n) => holders.get(names[n]).push(input));
-  inputs.forEach((input, n) => {
-    const name = names[n];
-    const others = name ? holders.get(name).filter((other) => other !== input) : [];
-    const reserved = /^new-[0-9]+$/.test(fold(name)) && !oldNames.has(fold(name));
-    let hint = "";
-    if (reserved) hint = "To merge, give both classes one name of your own";
-    else if (oldNames.has(fold(name))) hint = `Joins the old class ${name}`;
-    else if (others.length) {
-      hint = `Merges with ${others.map((other) => cardOf(other).dataset.label).join(", ")}`;
-    }
-    input.setCustomValidity(reserved ? hint : "");
-    if (input.nextElementSibling.value !== hint) input.nextElementSibling.value = hint;
-  });
-  const progress = `${names.filter(Boolean).length} of ${inputs.length} named`;
-  document.getElementById("progress").textContent = progress;
-}
-
-function suggestNames() {
-  const names = [...new Set([...currentNames().filter(Boolean), ...data.oldNames])];
-  const options = names.map((name) => new Option("", name));
-  document.getElementById("known-names").replaceChildren(...options);
-}
-
-/** Keep what was typed across a reload, where the browser lets a local file do that. */
-function saveDraft() {
-  try {
-    localStorage.setItem(draftKey, JSON.stringify(inputs.map((input) => input.value)));
-  } catch {
-    window.onbeforeunload = () => true;
-  }
-}
-
-function loadDraft() {
-  try {
-    JSON.parse(localStorage.getItem(draftKey) ?? "[]").forEach((v, n) => (inputs[n].value = v));
-  } catch {
-    // There is no draft to load.
-  }
-}
-
-/** As serving/tables.py writes a cell: a spreadsheet must not run it as a formula. */
-function cell(text) {
-  const guarded = /^'*\s*[=+\-@]/.test(text) ? `'${text}` : text;
-  return `"${guarded.replaceAll('"', '""')}"`;
-}
-
-function download() {
-  if (!inputs.every((input) => input.reportValidity())) return;
-  const rows = currentNames().map(
-    (name, n) => `${cell(data.run)},${cardOf(inputs[n]).dataset.cluster},${cell(name)}\r\n`,
-  );
-  // Without the byte order mark, Excel misreads every name that is not ASCII.
-  const file = new Blob(["\ufeffrun,cluster,name\r\n", ...rows], { type: "text/csv" });
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(file);
-  link.download = "names.csv";
-  link.click();
-  window.onbeforeunload = null;
-}
-
-function startNaming() {
-  loadDraft();
-  showNames();
-  suggestNames();
-  inputs.forEach((input, n) => {
-    input.addEventListener("input", showNames);
-    input.addEventListener("input", saveDraft);
-    input.addEventListener("change", suggestNames);
-    input.addEventListener("change", drawMap);
-    input.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" || event.isComposing || !inputs[n + 1]) return;
-      inputs[n + 1].focus({ preventScroll: true });
-      cardOf(inputs[n + 1]).scrollIntoView({ block: "nearest" });
-    });
-  });
-  document.getElementById("download").addEventListener("click", download);
-}
 
 /** Copies of a class's first pictures. The file holds each picture once. */
 function picturesOf(cluster, count) {
@@ -124,8 +20,7 @@ const MARGIN = 24;
 const REACH = 14;
 const MAX_LABELS = 100;
 const isNew = (cluster) => cards.get(cluster).classList.contains("new");
-const nameOf = (cluster) =>
-  cards.get(cluster).querySelector("input")?.value.trim() || cards.get(cluster).dataset.label;
+const nameOf = (cluster) => cards.get(cluster).dataset.label;
 let pointed = null;
 
 function dots() {
@@ -152,6 +47,16 @@ function drawMap() {
   drawLabels(pen);
 }
 
+/** Long names lose their middle, unless two would then look alike. */
+function shortNames() {
+  const shorten = (name) => name.replace(/^(.{12}).{3,}(.{12})$/su, "$1…$2");
+  const alike = Map.groupBy([...cards.keys()], (cluster) => shorten(nameOf(cluster)));
+  const entries = [...alike].flatMap(([short, clusters]) =>
+    clusters.map((cluster) => [cluster, clusters.length > 1 ? nameOf(cluster) : short]),
+  );
+  return new Map(entries);
+}
+
 /** Name each class at its median dot, in the order of the cards, wherever there is still room. */
 function drawLabels(pen) {
   const members = new Map([...cards.keys()].map((cluster) => [cluster, []]));
@@ -161,10 +66,10 @@ function drawLabels(pen) {
   pen.font = `600 11px ${style.fontFamily}`;
   Object.assign(pen, { globalAlpha: 1, textAlign: "center", lineWidth: 3, lineJoin: "round" });
   pen.strokeStyle = style.getPropertyValue("--panel");
-  const taken = [];
+  const [taken, names] = [[], shortNames()];
   for (const [cluster, own] of members) {
     if (!own.length || taken.length === MAX_LABELS) continue;
-    const text = nameOf(cluster).replace(/^(.{22}).{2,}/su, "$1…");
+    const text = names.get(cluster);
     const half = pen.measureText(text).width / 2 + 4;
     const x = Math.min(Math.max(median(own, 0), half), canvas.clientWidth - half);
     const y = median(own, 1) - 10;
@@ -176,33 +81,50 @@ function drawLabels(pen) {
   }
 }
 
-function pointAt(cluster) {
-  if (cluster === pointed) return;
-  pointed = cluster;
-  tip.hidden = cluster === null;
-  canvas.style.cursor = cluster === null ? "" : "pointer";
-  drawMap();
-  if (cluster === null) return;
-  const card = cards.get(cluster);
-  const [title, row] = ["h3", "div"].map((tag) => document.createElement(tag));
-  title.textContent = nameOf(cluster);
-  row.className = "row";
-  row.append(...picturesOf(cluster, 3));
-  tip.className = card.className;
-  tip.replaceChildren(title, card.querySelector(".facts").cloneNode(true), row);
+function element(tag, className, text) {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
+function pointAt(dot) {
+  const cluster = dot === null ? null : data.points[dot][2];
+  tip.hidden = dot === null;
+  canvas.style.cursor = dot === null ? "" : "pointer";
+  if (cluster !== pointed) {
+    pointed = cluster;
+    drawMap();
+  }
+  if (dot === null) return;
+  const row = element("div", "row", "");
+  row.append(...picturesOf(cluster, 3));
+  tip.className = cards.get(cluster).className;
+  tip.replaceChildren(
+    element("p", "path", data.paths[dot]),
+    element("h3", "", nameOf(cluster)),
+    element("h4", "", "Typical of this class"),
+    row,
+  );
+}
+
+function pick(dot) {
+  const cluster = data.points[dot][2];
+  const link = Object.assign(element("a", "", nameOf(cluster)), { href: `#cluster-${cluster}` });
+  const path = element("code", "", data.paths[dot]);
+  document.getElementById("picked").replaceChildren(path, " is in ", link);
+}
+
+/** Show the dot under the pointer, and return its index. */
 function follow({ offsetX, offsetY }) {
   let [nearest, distance] = [null, REACH];
-  for (const [x, y, cluster] of dots()) {
+  dots().forEach(([x, y], dot) => {
     const gap = Math.hypot(x - offsetX, y - offsetY);
-    if (gap < distance) [nearest, distance] = [cluster, gap];
-  }
+    if (gap < distance) [nearest, distance] = [dot, gap];
+  });
   pointAt(nearest);
   const beside = (at, size, room) =>
     `${at + size + 2 * REACH > room ? at - size - REACH : at + REACH}px`;
   tip.style.left = beside(offsetX, tip.offsetWidth, canvas.clientWidth);
   tip.style.top = beside(offsetY, tip.offsetHeight, canvas.clientHeight);
+  return nearest;
 }
 
 function startMap() {
@@ -210,12 +132,11 @@ function startMap() {
   canvas.addEventListener("pointermove", follow);
   canvas.addEventListener("pointerleave", () => pointAt(null));
   canvas.addEventListener("click", (event) => {
-    follow(event);
-    if (pointed !== null) location.href = `#cluster-${pointed}`;
+    const dot = follow(event);
+    if (dot !== null) pick(dot);
   });
 }
 
-if (inputs.length) startNaming();
 startMap();
 for (const neighbour of document.querySelectorAll(".neighbour")) {
   neighbour.prepend(...picturesOf(Number(neighbour.dataset.cluster), 1));

@@ -1,9 +1,10 @@
-"""`report.html`: what a run found, and where a person names it. One file that works offline."""
+"""`report.html`: what a run found, for a person to read and share. One file that works offline."""
 
 import base64
 import hashlib
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,19 @@ from newkind.core.errors import UserError
 from newkind.core.tables import read_table
 from newkind.datasets.dataset import Dataset
 from newkind.review.report import charts
+from newkind.review.report.flaws import Flaws, find_flaws
 from newkind.review.report.layout import lay_out
 from newkind.review.report.survey import EXAMPLES, MISTAKES, Example, Survey
 from newkind.review.report.thumbnails import MAX_COUNT, thumbnails
-from newkind.runs import names
+from newkind.runs.candidates import read_candidates
+from newkind.runs.names import run_tag
 from newkind.runs.results import Results
+from newkind.runs.reviewed import Reviewed
 
 FILE = "report.html"
 MAX_LISTED = 500  # skipped files, and notes on the data
+MAX_CANDIDATES = 30
+MAX_FLAWED = 24  # of each kind
 MAX_TEXT = 160  # characters of a path or a reason
 
 
@@ -31,87 +37,128 @@ MAX_TEXT = 160  # characters of a path or a reason
 class Group:
     """One card of the page."""
 
-    prototype: int
-    trained: Cluster  # as training left it
-    named: Cluster  # as the model answers now
+    index: int  # of its first cluster in the model's card
+    cluster: Cluster
+    ids: list[int]  # of all its clusters
     size: int
     labelled: int
+    decided: int
     confidence: float
     typical: list[Example]
     borderline: list[Example]
 
 
+@dataclass(frozen=True)
+class Candidate:
+    number: int
+    size: int
+    examples: list[Example]
+    mostly: int  # the cluster that most of it went to
+
+
 def write_report(results: Results, card: ModelCard, dataset: Dataset | None) -> None:
     """Write `RUN/report.html`. With no `dataset`, it has only the previous report's pictures."""
-    survey = Survey(results, card)
-    groups = _groups(results, card, survey)
-    new = [g for g in groups.values() if g.trained.status == "new" and g.size]
-    old = [g for g in groups.values() if g.trained.status == "old"]
+    render_report(results.run / FILE, results, card, Reviewed.load(results), dataset)
+
+
+def render_report(
+    file: Path,
+    results: Results,
+    card: ModelCard,
+    reviewed: Reviewed | None,
+    dataset: Dataset | None,
+) -> None:
+    ranked = read_candidates(results)[:MAX_CANDIDATES]
+    flaws = find_flaws(results, dataset) if dataset is not None else Flaws([], [], [])
+    flawed = [*flaws.blank[:MAX_FLAWED], *flaws.half_missing[:MAX_FLAWED]]
+    flawed += chain(*flaws.copies[:MAX_FLAWED])
+    survey = Survey(results, card, reviewed, wanted={*flawed, *chain(*ranked)})
+    groups, candidates = _groups(card, survey), _candidates(ranked, survey)
+    new = [g for g in groups.values() if g.cluster.status == "new" and g.size]
+    old = [g for g in groups.values() if g.cluster.status == "old"]
     mistakes = survey.mistakes[0]
     examples = [g.typical[0] for g in new + old if g.typical] + mistakes
+    examples += [survey.examples[row] for row in flawed]
+    examples += [example for candidate in candidates for example in candidate.examples]
     examples += [example for g in new + old for example in g.typical + g.borderline]
-    pictures = thumbnails(examples, dataset, results.run / FILE)
+    pictures = thumbnails(examples, dataset, results.run / FILE, card.preprocessing.levels)
 
     def nearest(among: list[Group]) -> dict[int, int | None]:
-        candidates = np.array([g.prototype for g in among], dtype=int)
-        return {g.prototype: survey.nearest(g.prototype, candidates) for g in new}
+        others = np.array([g.index for g in among], dtype=int)
+        return {g.index: survey.nearest(g.index, others) for g in new}
 
     _render(
-        results.run / FILE,
+        file,
         title=results.run.resolve().name,
+        run_tag=run_tag(card.run_id),
         summary=results.summary,
         card=card,
         survey=survey,
         groups=groups,
         new=sorted(new, key=lambda g: -g.size),
-        old=sorted(old, key=lambda g: g.trained.label.casefold()),
-        empty=[g for g in groups.values() if g.trained.status == "new" and not g.size],
+        old=sorted(old, key=lambda g: g.cluster.label.casefold()),
+        empty=[g for g in groups.values() if g.cluster.status == "new" and not g.size],
         nearest_old=nearest(old),
         nearest_new=nearest(new),
+        candidates=candidates,
         mistakes=mistakes,
+        flaws=flaws,
         pictures=pictures,
         pictures_missing=len({example.digest for example in examples} - pictures.keys()),
         skipped=_skipped(results.run, dataset),
         notes=list(dataset.notes) if dataset is not None else [],
-        data=_script_data(results, card, survey),
+        data=_script_data(card, survey),
         **_charts(results, survey),
     )
 
 
-def shards_if_there(results: Results) -> Dataset | None:
+def shards_if_there(results: Results, moved_to: str | None = None) -> Dataset | None:
     """The run's images, unless the run has been taken away from them."""
+    if moved_to is not None:
+        return Dataset(moved_to)
     try:
         return Dataset(results.shards)
     except (UserError, OSError):
         return None
 
 
-def _groups(results: Results, card: ModelCard, survey: Survey) -> dict[int, Group]:
-    """By first prototype. With very many classes each gets fewer examples."""
-    trained = results.summary.clusters
-    firsts = np.unique(survey.group_of).tolist()
-    new = sum(trained[p].status == "new" and survey.sizes[p] > 0 for p in firsts)
-    old = sum(trained[p].status == "old" for p in firsts)
+def _groups(card: ModelCard, survey: Survey) -> dict[int, Group]:
+    """By first cluster. With very many classes each gets fewer examples."""
+    clusters, firsts = card.clusters, np.unique(survey.group_of).tolist()
+    new = sum(clusters[at].status == "new" and survey.sizes[at] > 0 for at in firsts)
+    old = sum(clusters[at].status == "old" for at in firsts)
     # A new class gets two rows of pictures, and an old one half of each.
-    per_row = int(np.clip((MAX_COUNT - MISTAKES) // max(2 * new + old, 1), 1, EXAMPLES))
+    room = MAX_COUNT - MISTAKES - MAX_CANDIDATES * EXAMPLES - 4 * MAX_FLAWED
+    per_row = int(np.clip(room // max(2 * new + old, 1), 1, EXAMPLES))
 
-    def group(p: int) -> Group:
-        size = int(survey.sizes[p])
-        shown = per_row if trained[p].status == "new" else per_row // 2
-        typical = survey.typical[p][: max(shown, 1)] or survey.typical_labelled[p][:per_row]
-        borderline = [example for example in survey.borderline[p] if example not in typical]
+    def group(at: int) -> Group:
+        size, decided = int(survey.sizes[at]), int(survey.decided[at])
+        shown = per_row if clusters[at].status == "new" else per_row // 2
+        typical = survey.typical[at][: max(shown, 1)] or survey.typical_labelled[at][:per_row]
+        borderline = [example for example in survey.borderline[at] if example not in typical]
         return Group(
-            prototype=p,
-            trained=trained[p],
-            named=card.clusters[p],
+            index=at,
+            cluster=clusters[at],
+            ids=[clusters[other].id for other in np.flatnonzero(survey.group_of == at)],
             size=size,
-            labelled=int(survey.labelled[p]),
-            confidence=float(survey.confidence_sums[p]) / max(size, 1),
+            labelled=int(survey.labelled[at]),
+            decided=decided,
+            confidence=float(survey.confidence_sums[at]) / max(size, 1),
             typical=typical,
             borderline=borderline[:shown],
         )
 
-    return {p: group(p) for p in firsts}
+    return {at: group(at) for at in firsts}
+
+
+def _candidates(ranked: list[np.ndarray], survey: Survey) -> list[Candidate]:
+    def candidate(number: int, rows: np.ndarray) -> Candidate:
+        members = [survey.examples[row] for row in rows.tolist()]
+        mostly = np.bincount(survey.group_of[[member.cluster for member in members]]).argmax()
+        shown = members[:: max(1, len(members) // EXAMPLES)][:EXAMPLES]
+        return Candidate(number, len(members), shown, int(mostly))
+
+    return [candidate(number, rows) for number, rows in enumerate(ranked, 1)]
 
 
 def _charts(results: Results, survey: Survey) -> dict[str, Any]:
@@ -134,16 +181,11 @@ def _skipped(run: Path, dataset: Dataset | None) -> list[tuple[str, str]]:
     return list(dataset.skipped) if dataset is not None else []
 
 
-def _script_data(results: Results, card: ModelCard, survey: Survey) -> dict[str, Any]:
+def _script_data(card: ModelCard, survey: Survey) -> dict[str, Any]:
     """What page.js needs."""
     ids = np.array([cluster.id for cluster in card.clusters])[survey.map_groups]
     places = np.round(1000 * lay_out(survey.map_embeddings)).astype(int)
-    return {
-        "run": names.run_tag(card.run_id),
-        "model": card.id,
-        "oldNames": sorted({c.label for c in results.summary.clusters if c.status == "old"}),
-        "points": np.column_stack([places, ids]).tolist(),
-    }
+    return {"points": np.column_stack([places, ids]).tolist(), "paths": survey.map_paths.tolist()}
 
 
 def _render(file: Path, **content: Any) -> None:
@@ -162,7 +204,7 @@ def _render(file: Path, **content: Any) -> None:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         plot=charts,
         max_listed=MAX_LISTED,
-        max_name=names.MAX_LENGTH,
+        max_flawed=MAX_FLAWED,
     )
     with replacing(file) as aside:
         aside.write_bytes(page.encode("utf-8", errors="backslashreplace"))

@@ -1,14 +1,16 @@
 """One pass over a run's images, keeping only what the report shows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from newkind.core.answers import decide
 from newkind.core.card import ModelCard
-from newkind.runs.results import Block, Results
+from newkind.runs.assignments import Sorted, sort_blocks
+from newkind.runs.geometry import sums, unit
+from newkind.runs.results import Results
+from newkind.runs.reviewed import Reviewed
 
 EXAMPLES = 6
 MISTAKES = 60
@@ -21,9 +23,9 @@ class Example:
     row: int
     digest: int
     path: str
-    prototype: int  # the model's choice
+    cluster: int  # an index into the card's clusters
     confidence: float
-    rival: int  # the runner-up's prototype; for a labelled image, its label's
+    rival: int  # the runner-up; for a labelled image, its label's cluster
 
 
 class Lowest:
@@ -52,21 +54,15 @@ class Lowest:
 
 
 class _Sighted:
-    """A block with the model's answers, as arrays."""
+    """A block's answers, with the keys that examples are chosen by."""
 
-    def __init__(self, block: Block, prototypes: np.ndarray, card: ModelCard) -> None:
-        scores = block.pooled @ prototypes.T
-        answers = decide(card, block.pooled, scores, alternatives=1)
-        index = {cluster.id: prototype for prototype, cluster in enumerate(card.clusters)}
-        seconds = [(answer.alternatives or (answer,))[0] for answer in answers]
-        self.block = block
-        self.given = block.images["label"]
-        self.prototype = np.array([index[answer.cluster] for answer in answers])
-        self.confidence = np.array([answer.confidence for answer in answers])
-        self.rival = np.where(self.given < 0, [index[s.cluster] for s in seconds], self.given)
-        every = np.arange(len(scores))
-        self.score = scores[every, self.prototype]
-        self.lead = self.score - scores[every, self.rival]
+    def __init__(self, found: Sorted) -> None:
+        self.block, self.given, self.by_person = found.block, found.given, found.by_person
+        self.cluster, self.confidence = found.cluster, found.confidence
+        self.rival = np.where(found.given < 0, found.rival, found.given)
+        every = np.arange(len(found.scores))
+        self.score = found.scores[every, self.cluster]
+        self.lead = self.score - found.scores[every, self.rival]
 
     def example(self, row: int) -> Example:
         image = self.block.images[row]
@@ -74,7 +70,7 @@ class _Sighted:
             row=int(image["row"]),
             digest=int(image["digest"]),
             path=self.block.paths[row],
-            prototype=int(self.prototype[row]),
+            cluster=int(self.cluster[row]),
             confidence=float(self.confidence[row]),
             rival=int(self.rival[row]),
         )
@@ -83,24 +79,28 @@ class _Sighted:
 class Survey:
     """Counts and examples by group, in memory that does not grow with the number of images.
 
-    A group is what one card of the report shows: a new cluster, named or not, or all the
-    prototypes of an old class. It is numbered by its first prototype.
+    A group is what one card of the report shows: all the clusters with one label. It is numbered
+    by the first of them. `examples` has those of the `wanted` rows of the shards.
     """
 
-    def __init__(self, results: Results, card: ModelCard) -> None:
+    def __init__(
+        self,
+        results: Results,
+        card: ModelCard,
+        reviewed: Reviewed | None = None,
+        wanted: Collection[int] = (),
+    ) -> None:
         first: dict[str, int] = {}
         self.group_of = np.array(
-            [
-                first.setdefault(cluster.label, prototype) if cluster.status == "old" else prototype
-                for prototype, cluster in enumerate(results.summary.clusters)
-            ]
+            [first.setdefault(c.label, n) for n, c in enumerate(card.clusters)]
         )
-        self._label_of = np.unique([c.label for c in card.clusters], return_inverse=True)[1]
         self._is_new = np.array([cluster.status == "new" for cluster in card.clusters])
 
-        count, width = results.prototypes.shape
+        count, width = len(card.clusters), results.prototypes.shape[1]
         self.sizes = np.zeros(count, np.int64)  # in the pile
         self.labelled = np.zeros(count, np.int64)
+        self.decided = np.zeros(count, np.int64)  # in the pile, by a person
+        self.examples: dict[int, Example] = {}
         self.confidence_sums = np.zeros(count)
         self.histograms = np.zeros((2, CONFIDENCE_BINS), np.int64)  # called old, called new
         self.typical, self.borderline = Lowest(EXAMPLES), Lowest(2 * EXAMPLES)
@@ -108,14 +108,16 @@ class Survey:
         self.mistake_count = 0
         self.map_embeddings = np.zeros((0, width), np.float32)
         self.map_groups = np.zeros(0, np.int64)
+        self.map_paths = np.zeros(0, object)
         self._map_digests = np.zeros(0, np.uint64)
-        self._sums = results.prototypes * np.float64(1e-6)  # stands in where there is no image
+        self._sums = np.zeros((count, width))
 
-        for block in results.blocks():
-            sighted = _Sighted(block, results.prototypes, card)
-            groups = self.group_of[np.where(sighted.given < 0, sighted.prototype, sighted.given)]
-            ones = (np.ones(len(groups), np.float32), (groups, np.arange(len(groups))))
-            self._sums += csr_array(ones, shape=(count, len(groups))) @ block.embeddings
+        for found in sort_blocks(results, card, reviewed):
+            sighted, rows = _Sighted(found), found.block.images["row"]
+            groups = self.group_of[np.where(found.given < 0, found.cluster, found.given)]
+            self._sums += sums(found.block.embeddings, groups, count)
+            for at in np.flatnonzero(np.isin(rows, list(wanted))).tolist():
+                self.examples[int(rows[at])] = sighted.example(at)
             self._add_pile(sighted, np.flatnonzero(sighted.given < 0), groups)
             self._add_labelled(sighted, np.flatnonzero(sighted.given >= 0), groups)
 
@@ -126,7 +128,7 @@ class Survey:
 
     @cached_property
     def _similarity(self) -> np.ndarray:
-        means = (self._sums / np.linalg.norm(self._sums, axis=1, keepdims=True)).astype(np.float32)
+        means = unit(self._sums).astype(np.float32)
         similarity: np.ndarray = means @ means.T
         return similarity
 
@@ -134,22 +136,26 @@ class Survey:
         confidence = sighted.confidence[rows]
         bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
         np.add.at(self.sizes, groups[rows], 1)
+        np.add.at(self.decided, groups[rows], sighted.by_person[rows])
         np.add.at(self.confidence_sums, groups[rows], confidence)
-        np.add.at(self.histograms, (self._is_new[sighted.prototype[rows]].astype(int), bins), 1)
+        guessed = ~sighted.by_person[rows]
+        np.add.at(self.histograms, (self._is_new[groups[rows]].astype(int), bins), guessed)
         self.typical.offer(sighted, rows, groups, -sighted.score)
-        self.borderline.offer(sighted, rows, groups, sighted.confidence)
+        self.borderline.offer(sighted, rows[guessed], groups, sighted.confidence)
 
         # The lowest digests are a fair sample, and the same one however the ranks split the data.
         digests = np.concatenate([self._map_digests, sighted.block.images["digest"][rows]])
         keep = np.argsort(digests, kind="stable")[:MAP_POINTS]
         self._map_digests = digests[keep]
         self.map_groups = np.concatenate([self.map_groups, groups[rows]])[keep]
+        paths = np.array(sighted.block.paths, object)[rows]
+        self.map_paths = np.concatenate([self.map_paths, paths])[keep]
         embeddings = sighted.block.embeddings[rows]
         self.map_embeddings = np.concatenate([self.map_embeddings, embeddings])[keep]
 
     def _add_labelled(self, sighted: _Sighted, rows: np.ndarray, groups: np.ndarray) -> None:
         np.add.at(self.labelled, groups[rows], 1)
-        agreed = self._label_of[sighted.prototype[rows]] == self._label_of[sighted.given[rows]]
+        agreed = self.group_of[sighted.cluster[rows]] == groups[rows]
         self.typical_labelled.offer(sighted, rows[agreed], groups, -sighted.score)
         self.mistakes.offer(sighted, rows[~agreed], np.zeros_like(groups), -sighted.lead)
         self.mistake_count += int((~agreed).sum())

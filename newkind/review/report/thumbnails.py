@@ -12,6 +12,7 @@ import numpy as np
 from newkind.core.cpus import cpu_count
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError, decode
+from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.core.storage import Unreachable, threads_for
 from newkind.datasets.dataset import Dataset
@@ -27,7 +28,9 @@ QUALITIES = {85: 0.45, 65: 0.22}
 _IN_PAGE = re.compile(r'<img data-digest="(\d+)" src="data:image/webp;base64,([\w+/=]+)"', re.ASCII)
 
 
-def thumbnails(examples: Iterable[Example], dataset: Dataset | None, page: Path) -> dict[int, str]:
+def thumbnails(
+    examples: Iterable[Example], dataset: Dataset | None, page: Path, levels: Levels | None
+) -> dict[int, str]:
     """Digest -> base64 WebP. An image that cannot be had is left out.
 
     The previous `page` is tried before the shards, so naming is quick, and keeps the pictures
@@ -46,7 +49,7 @@ def thumbnails(examples: Iterable[Example], dataset: Dataset | None, page: Path)
     rows = np.flatnonzero(np.isin(dataset.digests, missing))
     rows = np.sort(rows[np.unique(dataset.digests[rows], return_index=True)[1]]).tolist()
     threads = max(threads_for(dataset.location), min(8, cpu_count()))
-    made = ordered_map(lambda row: _make(dataset, row, allowance), rows, threads)
+    made = ordered_map(lambda row: _make(dataset, row, allowance, levels), rows, threads)
     with suppress(Unreachable):  # the page says how many pictures it lacks
         for row, text in zip(rows, made, strict=True):
             if text is not None:
@@ -59,10 +62,10 @@ def _in_page(page: Path) -> dict[int, str]:
     return {int(digest): data for digest, data in _IN_PAGE.findall(text)}
 
 
-def _make(dataset: Dataset, row: int, allowance: int) -> str | None:
+def _make(dataset: Dataset, row: int, allowance: int, levels: Levels | None) -> str | None:
     sides = [side for side in SIDES if side * side * min(QUALITIES.values()) <= allowance]
     try:
-        image = decode(dataset.peek(row), min_side=sides[0])
+        image = decode(dataset.read(row), min_side=sides[0], levels=levels)
     except Unreachable:
         raise  # or every picture would wait for the same dead server
     except (UserError, ImageError, OSError):

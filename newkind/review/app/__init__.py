@@ -1,0 +1,1 @@
+"""The review app: its routes, and the page that frontend/ is built into."""

@@ -1,0 +1,112 @@
+"""The classifier that is refitted after every step: ridge regression, self-trained once.
+
+It has a closed form, so it takes milliseconds, depends on nothing but the decisions, and gives
+every label's leave-one-out prediction for the price of one fit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from newkind.runs.geometry import sums
+
+RIDGE = 0.4
+BIAS = 0.3  # the constant feature; small, so that large classes get little head start
+BALANCE = 0.5  # an example weighs its class's size to the minus this
+GUESS_WEIGHT = 0.1
+MAX_GUESSES = 4000  # or in a large pile they would outweigh the person
+MAX_CALIBRATING = 2000
+USUAL_TEMPERATURE = 0.1
+RANKS = 3
+_SCORES_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Each item's likeliest classes, best first. With too few classes, the last is repeated."""
+
+    classes: np.ndarray  # [N, RANKS]
+    probabilities: np.ndarray  # [N, RANKS]; 0 for a repeat
+
+
+@dataclass(frozen=True)
+class Fit(Ranking):
+    margins: np.ndarray  # [N] the best score's lead
+    held_out: np.ndarray  # [examples] the class that each example gets from all the others
+    doubt: np.ndarray  # [examples] by how much that class leads the example's own
+
+
+def fit(points: np.ndarray, examples: np.ndarray, labels: np.ndarray) -> Fit:
+    """Rank the classes for all [N, d] `points`, given the `labels` of those at `examples`."""
+    classes, labels = np.unique(labels, return_inverse=True)
+    taught, sizes = _with_bias(points[examples]), np.bincount(labels)
+    weights = _balanced(sizes)[labels]
+    gram, moments = _normal_equations(taught, labels, weights, len(classes))
+    gram += RIDGE * np.eye(len(gram), dtype=np.float32)
+    inverse = np.linalg.inv(gram)
+    first = inverse @ moments
+
+    leverage = (weights * ((taught @ inverse) * taught).sum(axis=1))[:, None]
+    held_out, own = taught @ first, (np.arange(len(labels)), labels)
+    held_out[own] -= leverage[:, 0]
+    held_out /= 1 - leverage
+    temperature = _temperature(held_out, labels, np.flatnonzero(sizes[labels] > 1))
+
+    others = np.delete(np.arange(len(points)), examples)
+    guessed = _with_bias(points[others[:: max(1, -(-len(others) // MAX_GUESSES))]])
+    guesses = (guessed @ first).argmax(axis=1)
+    weights = GUESS_WEIGHT * _balanced(sizes + np.bincount(guesses, minlength=len(sizes)))[guesses]
+    more_gram, more_moments = _normal_equations(guessed, guesses, weights, len(classes))
+    second = np.linalg.solve(gram + more_gram, moments + more_moments)
+
+    step = max(1, _SCORES_AT_ONCE // len(classes))
+    parts = (
+        _rank(points[start : start + step] @ second[:-1] + BIAS * second[-1], temperature)
+        for start in range(0, len(points), step)
+    )
+    ranked, probabilities, margins = map(np.concatenate, zip(*parts, strict=True))
+    doubt = held_out.max(axis=1) - held_out[own]
+    return Fit(classes[ranked], probabilities, margins, classes[held_out.argmax(axis=1)], doubt)
+
+
+def _with_bias(points: np.ndarray) -> np.ndarray:
+    return np.pad(points, ((0, 0), (0, 1)), constant_values=BIAS)
+
+
+def _balanced(sizes: np.ndarray) -> np.ndarray:
+    return ((sizes / sizes.mean()) ** -BALANCE).astype(np.float32)
+
+
+def _normal_equations(
+    points: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    weighted = points * weights[:, None]
+    return weighted.T @ points, sums(weighted, labels, classes).T
+
+
+def _temperature(held_out: np.ndarray, labels: np.ndarray, usable: np.ndarray) -> float:
+    """The most probable one, under a log-normal prior that decides while labels are few."""
+    usable = usable[:: max(1, -(-len(usable) // MAX_CALIBRATING))]
+    scores, own = held_out[usable], (np.arange(len(usable)), labels[usable])
+
+    def cost(shift: float) -> float:
+        log_probs = log_softmax(scores / (USUAL_TEMPERATURE * np.exp(shift)), axis=1)
+        return float(-log_probs[own].sum() + 2 * shift**2)
+
+    best = minimize_scalar(cost, bounds=(-2, 2), method="bounded", options={"xatol": 0.02})
+    return USUAL_TEMPERATURE * float(np.exp(best.x))
+
+
+def _rank(scores: np.ndarray, temperature: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    every, count = np.arange(len(scores))[:, None], min(RANKS, scores.shape[1])
+    left, columns = scores.copy(), []
+    for _ in range(count):
+        columns.append(left.argmax(axis=1))
+        left[every[:, 0], columns[-1]] = -np.inf
+    ranked = np.stack(columns + columns[-1:] * (RANKS - count), axis=1)
+    probabilities = softmax(scores / temperature, axis=1)[every, ranked]
+    probabilities[:, count:] = 0
+    best = scores[every, ranked]
+    return ranked, probabilities, best[:, 0] - best[:, 1]

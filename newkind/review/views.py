@@ -1,0 +1,80 @@
+"""Ways to look at the pile: which items, in which order, and where on the map."""
+
+from typing import Literal
+
+import numpy as np
+
+from newkind.core.errors import UserError
+from newkind.review.items import Items
+from newkind.review.report.layout import lay_out
+from newkind.review.space import Space, nearest, widest_direction
+from newkind.review.state import State
+from newkind.runs.geometry import sums, unit
+
+LANDMARKS = 3000  # items that are laid out by force; the others settle among them
+SPLIT_ROUNDS = 10
+
+Show = Literal["all", "undecided", "decided", "labelled"]
+Order = Literal["typical", "doubtful"]
+
+
+def shown(state: State, show: Show) -> np.ndarray:
+    """[N] booleans. All but `labelled` are parts of the pile."""
+    pile = state.items.in_pile
+    kinds = {"undecided": state.said < 0, "decided": pile & state.decided, "labelled": ~pile}
+    return kinds.get(show, pile)
+
+
+def ordered(state: State, items: np.ndarray, order: Order) -> np.ndarray:
+    if order == "doubtful":
+        return items[np.argsort(state.confidence[items], kind="stable")]
+    return items[np.argsort(-state.typicality[items], kind="stable")]
+
+
+def by_likeness(state: State, items: np.ndarray, to: np.ndarray) -> np.ndarray:
+    """`items`, the most like the mean of the items `to` first."""
+    points = state.space.points
+    likeness = (points @ points[to].mean(axis=0))[items]
+    likeness[np.isin(items, to)] += 1  # ahead of the rest of their burst
+    return items[np.argsort(-likeness, kind="stable")]
+
+
+def core_of(state: State, label: int) -> np.ndarray:
+    """What a class grows from: the items that a person gave it, or else its predicted ones."""
+    core = np.flatnonzero(state.said == label)
+    core = core if len(core) else np.flatnonzero(state.labels == label)
+    if not len(core):
+        raise UserError(f"{state.classes[label].label} has no images.")
+    return core
+
+
+def halves(state: State, label: int) -> list[np.ndarray]:
+    """A class's items in the pile as two groups (2-means): the larger first, each typical first."""
+    items = np.flatnonzero((state.labels == label) & state.items.in_pile)
+    points = state.space.points[items]
+    if len(items) < 2 or not np.ptp(points, axis=0).any():
+        raise UserError(f"{state.classes[label].label} has too few different images to split.")
+    along = points @ widest_direction(points)
+    side = (along > along.mean()).astype(int)
+    for _ in range(SPLIT_ROUNDS):
+        scores = points @ unit(sums(points, side, 2)).T
+        side = scores.argmax(axis=1)
+    parts = [items[side == half][np.argsort(-scores[side == half, half])] for half in (0, 1)]
+    return sorted(parts, key=len, reverse=True)
+
+
+def map_places(items: Items, space: Space) -> np.ndarray:
+    """[pile, 2] in the unit square."""
+    pile = np.flatnonzero(items.in_pile)
+    points = space.points[pile]
+    landmarks = np.argsort(items.digests[pile], kind="stable")[:LANDMARKS]
+    fixed = lay_out(points[landmarks])
+    around, similarities = nearest(points, points[landmarks], 3)
+    closest = fixed[np.take_along_axis(around, similarities.argmax(axis=1)[:, None], axis=1)[:, 0]]
+    # The median stays on an island where the mean would fall in the sea between two.
+    places = (closest + np.median(fixed[around], axis=1)) / 2
+    apart = np.linalg.norm(places - closest, axis=1) > 0.02
+    places[apart] = closest[apart]
+    places += np.random.default_rng(0).normal(0, 0.003, places.shape)
+    places[landmarks] = fixed
+    return places.clip(0, 1)

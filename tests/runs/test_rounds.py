@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from newkind.datasets.dataset import Dataset
+from newkind.review.publish import write_outputs
+from newkind.runs import rounds
+from tests.review.apps import BLUE, WHITE, YELLOW, Script
+from tests.runs.synthetic import read_csv, write_run
+from tests.runs.test_names import apply
+
+
+@pytest.fixture
+def dataset(pile):
+    return Dataset(pile.parent / "shards")
+
+
+def taught(data):
+    """Path -> label, for the pile's images that training is given a label for."""
+    rows = np.flatnonzero((data.labels >= 0) & (data.given < 0))
+    return {data.dataset.path(row): data.known[data.labels[row]].label for row in rows}
+
+
+def test_decisions_are_taught_and_guesses_only_hinted_at(run, dataset):
+    app = Script.in_process(run)
+    app.decide(BLUE[:3], "sky")
+    app.decide(YELLOW[:1], "cat")
+    app.decide(["known/green/0/0 é.png"], "cat")
+    app.post("publish")
+    app.decide(WHITE[:1], "not published")
+    data = rounds.next_round(dataset, run, held_out_share=0, seed=0)
+    decided = dict.fromkeys(BLUE[:3], "sky") | {YELLOW[0]: "cat", WHITE[0]: "not published"}
+    assert taught(data) == decided
+    sky = [cluster.label for cluster in data.known].index("sky")
+    assert (data.known[sky].id, data.known[sky].status, data.next_id) == (12, "old", 14)
+    assert (data.hints == sky).sum() > 6
+    assert np.bincount(data.given[data.given >= 0]).tolist() == [4, 4]  # it was 5 and 3
+
+
+def test_a_class_that_was_only_named_is_taught_by_its_surest_few(run, dataset, monkeypatch):
+    monkeypatch.setattr(rounds, "ANCHORS", 3)
+    apply(run, ["2,sky"])
+    labels = taught(rounds.next_round(dataset, run, held_out_share=0, seed=0))
+    assert list(labels.values()) == ["sky"] * 3 and labels.keys() < set(BLUE)
+    released = rounds.next_round(dataset, run, held_out_share=0, seed=0, teach_guesses=True)
+    assert len(taught(released)) == 12 + 8 + 8
+
+
+def test_a_decision_outranks_the_model_of_each_later_round(run, dataset, tmp_path):
+    Script.in_process(run).decide(BLUE[:1], "cat")
+    paths = [dataset.path(row) for row in range(len(dataset))]
+    for name in ("second", "third"):
+        known = rounds.next_round(dataset, run, held_out_share=0, seed=0).known
+        prototypes = np.eye(len(known), dtype=np.float32)
+        all_in_one = prototypes[np.where(dataset.labels < 0, 2, dataset.labels)]
+        identity = {"paths": paths, "digests": dataset.digests, "run_id": name}
+        results, card = write_run(
+            *(tmp_path / name, all_in_one, dataset.labels, prototypes, known),
+            previous_run=str(run),
+            **identity,
+        )
+        write_outputs(results, card, dataset)
+        run = results.run
+        rows = read_csv(run / "assignments.csv")
+        others = [(r["path"], r["label"], r["source"]) for r in rows if r["label"] != "new-002"]
+        assert others == [(BLUE[0], "cat", "person")]
+        assert Script.in_process(run).csv() == (run / "assignments.csv").read_bytes()
