@@ -40,7 +40,7 @@ def create_app(settings: Settings) -> FastAPI:
     errors: dict[int | str, Any] = {
         status: {"model": Error, "description": text} for status, (_, text) in REASONS.items()
     }
-    guard = {"security": [{"token": []}]} if settings.token else {}
+    guard: dict[str, Any] = {"security": [{"token": []}]} if settings.token else {}
     query = [
         {"name": name, "in": "query", "schema": schema}
         for name, schema in Options.model_json_schema()["properties"].items()

@@ -38,7 +38,7 @@ class Newkind:
     """Sorts images into known and newly discovered classes."""
 
     @bentoml.on_deployment
-    def supervise() -> None:  # type: ignore[misc]
+    def supervise() -> None:
         process.supervise()
 
     def __init__(self) -> None:

@@ -152,7 +152,7 @@ class ModelCard(BaseModel, frozen=True):
             graph_calibration=plain.calibration,
         )
         changes = {"head": head, "clusters": clusters, "calibration": calibration}
-        return ModelCard(**dict(self) | changes)
+        return ModelCard.model_validate(dict(self) | changes)
 
     def without_head(self) -> Self:
         if self.head is None:
