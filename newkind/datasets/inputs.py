@@ -116,21 +116,33 @@ class _Opener:
                 f"{location} does not exist. Give a folder of images, an archive, or a table such "
                 f"as a CSV file with the columns path{',label' * labelled}."
             )
-        root = location
         if archives.NAME.fullmatch(name) and not Path(location).is_dir():
-            root = str(archives.inside_wrapper(Path(self._unpack(location)), labelled=labelled))
-        elif Path(location).is_file() or (remote and sources.extension(name) in layouts.READERS):
+            return self._read_archive(location, labelled)
+        if Path(location).is_file() or (remote and sources.extension(name) in layouts.READERS):
             if sources.extension(name) in images.EXTENSIONS:
                 raise UserError(f"{name} is one image. Give its folder.")
             return layouts.read_file(Document(location, labelled), self._reading, pile, exclude)
-        listing = sources.scan(root, exclude)
+        return self._read_folder(location, labelled, exclude)
+
+    def _read_folder(self, root: str, labelled: bool, exclude: Sequence[str]) -> Found:
         read = layouts.read_labelled_folder if labelled else layouts.read_pile_folder
-        found = read(root, listing, self._reading)
-        found.notes = [note.replace(root, name) for note in found.notes]
-        if root != location:
-            found.entries = [
-                (e._replace(where=e.where.replace(root, name)), f) for e, f in found.entries
-            ]
+        return read(root, sources.scan(root, exclude), self._reading)
+
+    def _read_archive(self, location: str, labelled: bool) -> Found:
+        root = str(archives.inside_wrapper(Path(self._unpack(location)), labelled=labelled))
+
+        def said(text: str) -> str:
+            return text.replace(root, storage.shown(location))
+
+        try:
+            found = self._read_folder(root, labelled, ())
+        except UserError as error:
+            raise UserError(said(str(error))) from error
+        found.notes = list(map(said, found.notes))
+        found.entries = [
+            (e._replace(where=said(e.where), skipped=said(e.skipped), lost=said(e.lost)), file)
+            for e, file in found.entries
+        ]
         return found
 
     def _unpack(self, location: str) -> str:

@@ -15,7 +15,7 @@ def summary(manifest: Manifest, out: str) -> str:
         f"{out}: {manifest.labelled:,} labelled and {manifest.unlabelled:,} unlabelled {items} "
         f"in {shards} ({megabytes:,.1f} MB)."
     ]
-    if sizes := [f"{name} ({size:,})" for name, size in manifest.class_sizes.items()]:
+    if sizes := [f"{_printable(name)} ({size:,})" for name, size in manifest.class_sizes.items()]:
         rest = f", and more in {MANIFEST}" * (len(sizes) > CLASSES_SHOWN)
         count = f"{len(sizes):,} class{'es' * (len(sizes) > 1)}"
         lines.append(f"{count}: {', '.join(sizes[:CLASSES_SHOWN])}{rest}.")
@@ -23,3 +23,7 @@ def summary(manifest: Manifest, out: str) -> str:
         files = f"{manifest.skipped:,} file{'s' * (manifest.skipped > 1)}"
         lines.append(f"Skipped {files}; {storage.join(out, SKIPPED)} says why.")
     return "\n".join([*lines, *(f"note: {note}" for note in manifest.notes)])
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.details import read_details
 from newkind.datasets.packing import pack
+from newkind.datasets.readers.entries import Reading
 from tests.datasets.folders import pack_root, picture, snapshot, standard
 
 
@@ -81,3 +82,11 @@ def test_released_shards_are_neutral_until_packed_again_and_keep_their_tar_files
 
     assert pack(*sides, shards).fingerprint == old.fingerprint
     assert snapshot(shards, "*.tar") == tars and read_details(Dataset(shards)).hashes.all()
+
+
+def test_a_begun_run_keeps_the_reading_that_the_release_gave_its_folders(tmp_path):
+    root = standard(tmp_path)
+    (root / "labelled/dog").rename(root / "labelled/NA")
+    manifest = pack_root(root, reading=Reading(classes=["NA"]))
+    manifest.model_copy(update={"format_version": 1}).save(str(root / "shards"))
+    assert pack_root(root, frozen=True).classes == ("NA", "cat")

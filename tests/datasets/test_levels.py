@@ -5,11 +5,13 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from typer.testing import CliRunner
 
 from newkind.cli.packing import app
-from newkind.core.images import Preprocessing, decode
+from newkind.core.images import ImageError, Preprocessing, decode
 from newkind.core.levels import Levels
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.indexing import index_shards
@@ -170,3 +172,21 @@ def test_mixed_units_and_translucent_pngs_get_a_note_and_no_guess(tmp_path):
     manifest, _ = packed(tmp_path, [*files, translucent.getvalue()])
     assert manifest.levels is None
     assert "1 of 4 sampled" in manifest.notes[0] and "may be data" in manifest.notes[1]
+
+
+FILES = [write(SCENES[0]) for _, write in KINDS.values()]
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, len(FILES) - 1), st.integers(0, 260), st.binary(max_size=4), st.booleans())
+def test_damaged_sensor_data_give_pixels_or_a_reason(which, place, junk, cut):
+    file = FILES[which]
+    damaged = file[:place] + junk + (b"" if cut else file[place + len(junk) :])
+    levels = Levels(integers=(0, 4095), floats=(0, 1), bands=(3, 2, 1))
+    try:
+        pixels = Preprocessing(size=8, levels=levels).prepare(damaged, max_pixels=10**6)
+    except ImageError as error:
+        assert str(error)
+    else:
+        assert pixels.shape == (8, 8, 3)

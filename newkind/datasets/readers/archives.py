@@ -1,5 +1,6 @@
 """Zip and tar files, unpacked into a temporary folder so that they read as folders do."""
 
+import errno
 import lzma
 import re
 import shutil
@@ -57,12 +58,12 @@ def unpack(location: str, folder: Path, encoding: str | None) -> list[Broken]:
                     )
                 if (problem := _write(member, folder)) and _is_image(member.name):
                     lost.append(Broken(sources.printable(member.name), None, problem))
-    except (*_DAMAGE, RuntimeError, LookupError, OSError) as error:
-        if getattr(error, "errno", None):
+    except (*_DAMAGE, RuntimeError, ValueError, LookupError, OSError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise UserError(
-            f"{name} is cut off, damaged or encrypted ({error}). Copy it again, or unpack it "
-            "yourself and give the folder."
+            f"Cannot unpack {name}: {storage.describe(error)}. If it is cut off, copy it again. "
+            "Otherwise unpack it yourself, and give the folder."
         ) from error
     return lost
 

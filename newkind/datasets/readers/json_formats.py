@@ -1,6 +1,7 @@
 """COCO, MegaDetector's results, and which reader any other JSON file goes to."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from newkind.core.errors import UserError
@@ -16,7 +17,8 @@ def read(document: Document, reading: Reading) -> Iterable[Entry]:
     if sources.extension(document.name) == ".json":
         content = json.loads(text)
     else:
-        content = [_line(text, n) for n, text in enumerate(text.split("\n"), 1) if text.strip()]
+        lines = enumerate(re.split(r"\r\n?|\n", text), 1)
+        content = [_line(line, number) for number, line in lines if line.strip()]
     match content:
         case {"images": [{"file": _}, *_]}:
             return _megadetector(content, document, reading)

@@ -33,6 +33,7 @@ _CONVENTIONAL = re.compile(
 )
 # Words in the names of folders that are for a kind of file and not for a class.
 _ROLE = re.compile(r"(?i)jpegimages|images?|imgs?|labels?|annotations?|xmls?|^(obj_\w+_)?data$")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # which JSON can spell
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, ParseError)
 
 
@@ -136,8 +137,9 @@ def read_pile_folder(root: str, listing: Listing, reading: Reading) -> Found:
 def _read(reader: Reader, document: Document, reading: Reading) -> list[Entry]:
     try:
         entries = list(reader(document, reading))
-        if not all(isinstance(entry.file, str) for entry in entries):
-            raise TypeError("a file's name is not text")
+        for entry in entries:
+            if _NOT_TEXT.search(entry.file + entry.label + entry.group):
+                raise ValueError(f"{entry.where} holds a NUL or half of a character")
     except _MALFORMED as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(
