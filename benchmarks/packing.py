@@ -22,7 +22,7 @@ from newkind.datasets.shard_writer import SHARD_IMAGES
 
 LARGE_SHARDS = 1280
 CLI = "from newkind.cli.main import main; main()"
-OPEN = "import sys; from newkind.trainer.data.dataset import Dataset; Dataset(sys.argv[1])"
+OPEN = "import sys; from newkind.datasets.dataset import Dataset; Dataset(sys.argv[1])"
 
 
 def measure(name: str, out: Path, code: str, *arguments: object) -> None:

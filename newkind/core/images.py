@@ -44,7 +44,7 @@ _UPRIGHT: dict[object, Image.Transpose] = {
 }
 _MAIN_TAGS = (ExifTags.Base.Orientation, ExifTags.Base.Make, ExifTags.Base.Model)
 _PADDING = (124, 116, 104)  # ImageNet's mean colour, which backbones normalise to zero
-_MAX_ASPECT = 2  # a canvas keeps this much of a panorama
+MAX_ASPECT = 2  # a canvas keeps this much of a panorama
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about junk metadata
@@ -199,7 +199,7 @@ class Preprocessing(BaseModel, frozen=True):
     def canvas(self, data: bytes, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """uint8 [H, W, 3], larger than `size` both ways: what training takes its crops from."""
         # Twice the size needed, so that the bicubic filter decides the result, not the shortcut.
-        return self._framed(decode(data, 2 * self._side, max_pixels=max_pixels, levels=self.levels))
+        return self._framed(decode(data, 2 * self.side, max_pixels=max_pixels, levels=self.levels))
 
     def prepare(
         self, data: bytes, *, box: Sequence[float] | None = None, max_pixels: int = MAX_PIXELS
@@ -218,26 +218,27 @@ class Preprocessing(BaseModel, frozen=True):
 
     def prepare_decoded(self, image: Image.Image) -> np.ndarray:
         """`prepare` for what `decode` or `crop` gave: the same pixels as from its PNG file."""
-        return self.centre(self._framed(_shown(image, {}, 2 * self._side)))
+        return self.centre(self._framed(_shown(image, {}, 2 * self.side)))
 
     def centre(self, canvas: np.ndarray) -> np.ndarray:
         top, left = ((extent - self.size) // 2 for extent in canvas.shape[:2])
         return np.ascontiguousarray(canvas[top : top + self.size, left : left + self.size])
 
     @property
-    def _side(self) -> int:
+    def side(self) -> int:
+        """Of a canvas, the shorter."""
         return max(self.size + 1, int(self.size / self.crop_fraction))
 
     def _framed(self, image: Image.Image) -> np.ndarray:
         if self.framing == "centre":
-            return np.array(_fill(image, self._side))
-        return np.array(_fit(image, self.size, self._side))
+            return np.array(_fill(image, self.side))
+        return np.array(_fit(image, self.size, self.side))
 
 
 def _fill(image: Image.Image, side: int) -> Image.Image:
     """Scale the short side to `side`."""
     short = min(image.size)
-    width, height = (min(extent, _MAX_ASPECT * short) for extent in image.size)
+    width, height = (min(extent, MAX_ASPECT * short) for extent in image.size)
     left, top = (image.width - width) // 2, (image.height - height) // 2
     return image.resize(
         (width * side // short, height * side // short),
