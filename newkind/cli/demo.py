@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import urllib.request
@@ -18,6 +19,9 @@ from sklearn.datasets import load_digits
 from newkind.api import discover
 from newkind.core.errors import UserError
 from newkind.core.tables import write_table
+from newkind.review.app.server import serve
+from newkind.review.report.page import shards_if_there
+from newkind.review.session import Review
 from newkind.runs.evaluate import evaluate, read_truth, show
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -51,7 +55,11 @@ def run_demo(out: Path, settings: Mapping[str, Any]) -> None:
         for name in NAMES:
             answer = _ask(url, digits / "unlabelled" / examples[name])
             print(f"  {name:<5} ->", "{label:<8} {status}  {confidence:.0%}".format(**answer))
-    print(f"\nThe service is stopped. Open {out / 'report.html'} to see what was found.")
+    print(f"\nThe service is stopped. {out / 'report.html'} shows what was found.")
+    print(f"Name the new digits and put the rest right: newkind review {shlex.quote(str(out))}\n")
+    if sys.stdin.isatty() and sys.stdout.isatty():  # a script must not be left waiting
+        review = Review(out)
+        serve(review, shards_if_there(review.results), "127.0.0.1", port=0, token=None)
 
 
 def write_digits(folder: Path) -> None:

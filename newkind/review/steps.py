@@ -32,6 +32,11 @@ def decide(
     decisions = [decision(item, spellings[typed]) for item, typed in labels.items()]
     made = known[len(state.index) :]
     first = max(first_free_id(state.results.run), max(state.names) + 1) if made else 0
+    if verb == "Put" and all(
+        state.classes[state.labels[item]].label == spellings[typed]
+        for item, typed in labels.items()
+    ):
+        verb = "Confirm"
     return Step(_summary(decisions, verb), decisions, dict(enumerate(made, first)))
 
 

@@ -20,6 +20,7 @@ interface Props {
   ids: number[];
   preselected?: boolean;
   fixed?: Map<number, Item>;
+  only?: string;
   onDecide?: (decisions: Decision[]) => Promise<unknown>; // resolves to nothing if it failed
   onSkip?: (ids: number[]) => void;
   primary?: (selected: number[]) => Action | undefined; // on Enter
@@ -30,6 +31,7 @@ export function Bench({
   ids,
   preselected,
   fixed,
+  only,
   onDecide = decide,
   onSkip,
   primary,
@@ -64,7 +66,7 @@ export function Bench({
   const likely = [first?.suggested ?? [], first?.alternatives.map((a) => a.label) ?? []].flat();
   const actions: [string, string, (() => unknown) | undefined | false][] = [
     ["c", "Confirm", confirm],
-    ["m", "Move to…", () => pickClass({ title: `Move ${images} to`, likely, onPick: give })],
+    ["m", "Move…", () => pickClass({ title: `Move ${images} to`, likely, onPick: give })],
     [
       "n",
       "New class…",
@@ -89,7 +91,14 @@ export function Bench({
 
   return (
     <div class="bench">
-      <Grid ids={ids} selected={selected} onSelect={setMarked} onOpen={open} fixed={fixed} />
+      <Grid
+        ids={ids}
+        selected={selected}
+        onSelect={setMarked}
+        onOpen={open}
+        fixed={fixed}
+        only={only}
+      />
       <footer class="actions">
         {chosen.length ? (
           <>

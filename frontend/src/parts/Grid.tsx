@@ -4,12 +4,13 @@ import { signal } from "@preact/signals";
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { Item } from "../api";
 import { useItems, useKeys, useSize } from "../hooks";
+import { current } from "../store";
 import { percent } from "../words";
 import { Dot, Icon, Name, Thumb } from "./basics";
 
 const GAP = 10;
 const MARGIN = 20;
-const CAPTION = 28;
+const CAPTION = { line: 14, padding: 13, letter: 8, inset: 26, maxLines: 3 }; // pixels
 const SPARE_ROWS = 2;
 const DRAG_FROM = 6; // pixels, under which a press is a click
 const REASONS = { cluster: "Unseen cluster", unexplored: "Unexplored", "close call": "Close call" };
@@ -22,11 +23,12 @@ interface Props {
   onSelect: (ids: Set<number>) => void;
   onOpen: (id: number) => void;
   fixed?: Map<number, Item>; // details that do not follow the predictions
+  only?: string; // the class of all the images, if they share one
 }
 
 type Point = { x: number; y: number };
 
-export function Grid({ ids, selected, onSelect, onOpen, fixed }: Props) {
+export function Grid({ ids, selected, onSelect, onOpen, fixed, only }: Props) {
   const frame = useRef<HTMLDivElement>(null);
   const { width, height } = useSize(frame);
   const [firstRow, setFirstRow] = useState(0);
@@ -34,9 +36,15 @@ export function Grid({ ids, selected, onSelect, onOpen, fixed }: Props) {
   const cursor = useRef({ anchor: 0, at: -1 });
 
   const room = width - 2 * MARGIN + GAP;
-  const columns = Math.max(1, Math.round(room / (tileSize.value + GAP)));
+  const columns = Math.max(3, Math.round(room / (tileSize.value + GAP)));
   const across = Math.max(room / columns, 40);
-  const down = across + CAPTION;
+  const letters = Math.max(4, Math.floor((across - GAP - CAPTION.inset) / CAPTION.letter));
+  const longest = Math.max(
+    0,
+    ...(only ? [only] : current().classes.map((c) => c.label)).map((label) => label.length),
+  );
+  const lines = Math.min(Math.ceil(longest / letters), CAPTION.maxLines) || 1;
+  const down = across + CAPTION.padding + lines * CAPTION.line;
   const rows = Math.ceil(ids.length / columns);
   const start = Math.max(0, firstRow - SPARE_ROWS) * columns;
   const visible = ids.slice(
@@ -147,7 +155,7 @@ export function Grid({ ids, selected, onSelect, onOpen, fixed }: Props) {
               onDblClick={() => onOpen(id)}
             >
               <Thumb id={id} />
-              {item && <Caption item={item} />}
+              {item && <Caption item={item} room={lines * (letters + 1)} />}
               <button
                 class="open"
                 tabIndex={-1}
@@ -175,7 +183,7 @@ export function Grid({ ids, selected, onSelect, onOpen, fixed }: Props) {
   );
 }
 
-function Caption({ item }: { item: Item }) {
+function Caption({ item, room }: { item: Item; room: number }) {
   const note = item.suggested
     ? `Looks like ${item.suggested}`
     : item.reason && REASONS[item.reason];
@@ -188,14 +196,17 @@ function Caption({ item }: { item: Item }) {
       )}
       <div class="caption">
         <Dot label={item.label} />
-        <Name label={item.label} />
-        {item.source === "person" ? (
-          <span class="decided" role="img" aria-label="Decided">
-            <Icon name="check" />
-          </span>
-        ) : (
-          <small>{percent(item.confidence)}</small>
-        )}
+        <Name label={item.label} room={room} />
+        <span class="standing">
+          {" "}
+          {item.source === "person" ? (
+            <span class="decided" role="img" aria-label="Decided">
+              <Icon name="check" />
+            </span>
+          ) : (
+            <small>{percent(item.confidence)}</small>
+          )}
+        </span>
       </div>
     </>
   );

@@ -83,14 +83,15 @@ export const Choices = <T,>({ name, value, options, onChange }: ChoicesProps<T>)
   </div>
 );
 
-/** A long name gives up its middle, since names tend to differ at their ends. */
-export function Name({ label }: { label: string }) {
-  const letters = [...label];
-  const cut = letters.length > 12 ? letters.length - 7 : letters.length;
+/** A name wraps. Past `room` letters it gives up its middle, since names differ at their ends. */
+export function Name({ label, room = 60 }: { label: string; room?: number }) {
+  const [letters, half] = [[...label], (room - 1) >> 1];
+  const kept =
+    letters.length > room ? [...letters.slice(0, half), "…", ...letters.slice(-half)] : letters;
+  const words = kept.join("").split(/(?<=[_/.])/);
   return (
     <span class="name" title={label}>
-      <span>{letters.slice(0, cut).join("")}</span>
-      <span>{letters.slice(cut).join("")}</span>
+      {words.flatMap((word, n) => (n ? [<wbr key={n} />, word] : word))}
     </span>
   );
 }

@@ -1,6 +1,6 @@
 // Every image of a class, of a candidate, or of the pile.
 
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { type Class, post, type Query } from "../api";
 import { useKeys, useReply } from "../hooks";
 import { Button, Choices, Empty, Header, Waiting } from "../parts/basics";
@@ -18,9 +18,16 @@ interface ListProps {
 
 function List({ query, ...bench }: ListProps) {
   const list = useReply<{ ids: number[] }>("list", query, current().step);
-  if (!list.data) return <Waiting {...list} />;
-  if (!list.data.ids.length) return <Empty title="No images here" />;
-  return <Bench ids={list.data.ids} {...bench} />;
+  // A refit reorders the list a little. Images keep their places, and newcomers go last.
+  const [places] = useState(() => new Map<number, number>());
+  const ids = useMemo(() => {
+    const place = (id: number) => places.get(id) ?? places.size;
+    list.data?.ids.forEach((id) => places.set(id, place(id)));
+    return list.data?.ids.toSorted((a, b) => place(a) - place(b));
+  }, [list.data]);
+  if (!ids) return <Waiting {...list} />;
+  if (!ids.length) return <Empty title="No images here" />;
+  return <Bench ids={ids} only={query.label?.toString()} {...bench} />;
 }
 
 function Filtered({ query, ordered = true }: { query: Query; ordered?: boolean }) {

@@ -1,6 +1,6 @@
 // Views that hand over a page at a time: correct what is wrong, then confirm the rest.
 
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { type Decision, type Item, post } from "../api";
 import { useReply } from "../hooks";
 import { Empty, Header, Waiting } from "../parts/basics";
@@ -15,57 +15,55 @@ interface Props {
   empty: [string, string];
 }
 
-function Pages({ route, empty }: Props) {
+function Pages(props: Props) {
+  const [turn, setTurn] = useState(0);
   const [skipped, setSkipped] = useState<number[]>([]);
+  const next = () => setTurn((before) => before + 1);
   // A correction on this page must not replace it. Any other step does, an undo for one.
-  const seen = useRef({ step: -1, own: -1, turns: 0, skipped: 0 });
-  if (current().step !== seen.current.step) {
-    const turned = current().step !== seen.current.own;
-    seen.current = { ...seen.current, step: current().step, own: -1 };
-    if (turned)
-      Object.assign(seen.current, { turns: seen.current.turns + 1, skipped: skipped.length });
-  }
-  const [, redraw] = useState({});
-  const count = PAGE + seen.current.skipped;
-  const reply = useReply<{ images: Item[] }>(route, { count }, seen.current.turns);
-  const pages = useRef(0);
-  const page = useMemo(() => {
-    const items = reply.data?.images.filter(({ id }) => !skipped.includes(id)).slice(0, PAGE);
-    // Side by side, an image that does not belong stands out.
-    if (route !== "mistakes") items?.sort((a, b) => a.label.localeCompare(b.label));
-    return items && { items, key: ++pages.current, turns: seen.current.turns };
-  }, [reply.data]);
+  const { step } = current();
+  const expected = useRef(step);
+  useEffect(() => {
+    if (step !== expected.current) next();
+    expected.current = step;
+  }, [step]);
+  return (
+    <Turn
+      key={turn}
+      {...props}
+      skipped={skipped}
+      onOwnStep={(own) => (expected.current = own)}
+      onSkip={(ids) => setSkipped([...skipped, ...ids])}
+      onTurn={next}
+    />
+  );
+}
 
-  if (!page || page.turns !== seen.current.turns) return <Waiting {...reply} />;
-  if (!page.items.length)
+interface Events {
+  onOwnStep: (step: number) => void;
+  onSkip: (ids: number[]) => void;
+  onTurn: () => void;
+}
+
+function Turn({ route, empty, skipped, ...events }: Props & Events & { skipped: number[] }) {
+  const [before] = useState(skipped);
+  const reply = useReply<{ images: Item[] }>(route, { count: PAGE + before.length }, null);
+  if (!reply.data) return <Waiting {...reply} />;
+  const page = reply.data.images.filter(({ id }) => !before.includes(id)).slice(0, PAGE);
+  if (!page.length)
     return (
       <Empty title={empty[0]}>
         <p>{empty[1]}</p>
       </Empty>
     );
-  return (
-    <Page
-      key={page.key}
-      items={page.items.filter(({ id }) => !skipped.includes(id))}
-      sample={route === "sample"}
-      onOwnStep={(step) => (seen.current.own = step)}
-      onSkip={(ids) => setSkipped([...skipped, ...ids])}
-      onTurn={() =>
-        redraw(
-          Object.assign(seen.current, { turns: seen.current.turns + 1, skipped: skipped.length }) &&
-            {},
-        )
-      }
-    />
-  );
+  // Side by side, an image that does not belong stands out.
+  if (route !== "mistakes") page.sort((a, b) => a.label.localeCompare(b.label));
+  const items = page.filter(({ id }) => !skipped.includes(id));
+  return <Page items={items} sample={route === "sample"} {...events} />;
 }
 
-interface PageProps {
+interface PageProps extends Events {
   items: Item[];
   sample: boolean; // it counts only as a whole, so corrections wait for the end of the page
-  onOwnStep: (step: number) => void;
-  onSkip: (ids: number[]) => void;
-  onTurn: () => void;
 }
 
 function Page({ items, sample, onOwnStep, onSkip, onTurn }: PageProps) {
