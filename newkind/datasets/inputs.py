@@ -16,7 +16,7 @@ from newkind.core.errors import UserError
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import sources
-from newkind.datasets.readers import archives, finder, labels, layouts, regions
+from newkind.datasets.readers import archives, class_folders, finder, labels, layouts, regions
 from newkind.datasets.readers.entries import NO_BOX, Document, Entry, Reading
 from newkind.datasets.readers.layouts import Found
 from newkind.datasets.sources import Broken, Skip, Source
@@ -126,7 +126,10 @@ class _Opener:
 
     def _read_folder(self, root: str, labelled: bool, exclude: Sequence[str]) -> Found:
         read = layouts.read_labelled_folder if labelled else layouts.read_pile_folder
-        return read(root, sources.scan(root, exclude), self._reading)
+        listing = sources.scan(root, exclude)
+        other_side = {url.removeprefix(storage.join(root, "_")[:-1]) for url in exclude}
+        listing.others = [skip for skip in listing.others if skip.path not in other_side]
+        return read(root, listing, self._reading)
 
     def _read_archive(self, location: str, labelled: bool) -> Found:
         root = str(archives.inside_wrapper(Path(self._unpack(location)), labelled=labelled))
@@ -182,13 +185,8 @@ def _add_labelled(
             f"{len(pile):,} images in the labelled folder have no class, such as {pile[0]!r}. "
             "They join the unlabelled ones."
         )
-    if found.by_folder and len(names := set(filter(None, classes.values()))) == 1:
-        inner = {item.path.split("/")[1] for item in inputs.items if item.path.count("/") > 1}
-        if len(inner - names) > 1:
-            inputs.notes.append(
-                f"The only class is {names.pop()!r}. If its {len(inner)} subfolders are the "
-                "classes, give that folder as --labelled."
-            )
+    if found.by_folder:
+        inputs.notes += class_folders.doubts([(i.path, i.label) for i in inputs.items if i.label])
 
 
 def _add_pile(inputs: Inputs, found: Found, location: str) -> None:

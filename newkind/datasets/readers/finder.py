@@ -16,6 +16,7 @@ from newkind.datasets import sources
 from newkind.datasets.sources import Source
 
 SAMPLE = 200
+_INDEXED_FOLDERS = 3  # every camera has an IMG_0001.JPG, so a name alone narrows little
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 _LOCAL_STORAGE = re.compile(r".*/data/local-files/\?d=")
@@ -118,9 +119,10 @@ class _Search:
     """Files by the end of their path, for ids and for paths of another machine."""
 
     def __init__(self, images: Sequence[Source]) -> None:
-        self._by_key: dict[str, list[Source]] = {}
+        self._by_end: dict[tuple[str, ...], list[Source]] = {}
         for image in images:
-            self._by_key.setdefault(self._key(posixpath.basename(image.path)), []).append(image)
+            for end in self._ends(loosely(image.url.replace(os.sep, "/")).split("/")):
+                self._by_end.setdefault(end, []).append(image)
 
     def hits(self, names: Sequence[str]) -> int:
         return sum(len(self.matches(name)) == 1 for name in names)
@@ -152,7 +154,8 @@ class _Search:
         """Those whose path ends most like `name`."""
         parts = _parts(name)
         for last in (parts[-1], _UPLOAD_PREFIX.sub("", loosely(unquote(parts[-1])))):
-            if files := self._by_key.get(self._key(last)):
+            ends = self._ends([*parts[:-1], last])
+            if files := next(filter(None, map(self._by_end.get, ends)), None):
                 likeness = [self._likeness([*parts[:-1], last], file) for file in files]
                 best = max(likeness)
                 return [f for f, like in zip(files, likeness, strict=True) if like == best]
@@ -166,6 +169,9 @@ class _Search:
         return shared, name == parts[-1], stem(name) == stem(parts[-1])
 
     @staticmethod
-    def _key(name: str) -> str:
-        key = loosely(stem(name))
-        return key.lstrip("0") if key.isdecimal() else key  # A spreadsheet drops an id's zeros.
+    def _ends(parts: list[str]) -> list[tuple[str, ...]]:
+        """The longest first."""
+        *folders, name = parts[-1 - _INDEXED_FOLDERS :]
+        key = stem(name)
+        key = key.lstrip("0") if key.isdecimal() else key  # A spreadsheet drops an id's zeros.
+        return [(*folders[skip:], key) for skip in range(len(folders) + 1)]

@@ -16,6 +16,7 @@ _NO_LABEL = re.compile(
     r"|NA|N/A|n/a|#N/A|<NA>|nan|NaN|NAN|NULL|null|\\N|-1([.,]0+)?"
     r"|(?i:_?unlabell?ed|no[ _-]?labels?)"
 )
+_DOUBTFUL = re.compile(r"None|undefined|[?-]|#(VALUE!|REF!|NAME\?|NULL!)")
 _WHOLE = re.compile(r"([+-]?\d{1,18})([.,]0+)?")
 _UNNAMED_CLUSTER = re.compile(r"new-\d{3,}")
 
@@ -64,7 +65,8 @@ def _refuse_doubtful(unsettled: set[str], names: set[str], marks: set[str]) -> N
     numbers = {int(match[1]) for match in map(_WHOLE.fullmatch, names) if match}
     signed = (numbers == {1} and all(map(_WHOLE.fullmatch, names))) or min(numbers, default=0) < 0
     doubtful = [m for m in sorted(marks) if m.startswith("-1") and signed]
-    if doubtful := doubtful + ["None"] * ("None" in unsettled):
+    doubtful += sorted(filter(_DOUBTFUL.fullmatch, unsettled - ({"-"} if "+" in names else set())))
+    if doubtful:
         raise UserError(
             f"The label {doubtful[0]!r} may be a class here, or mean that there is none. Add "
             f"--class={doubtful[0]} or --no-label={doubtful[0]}."

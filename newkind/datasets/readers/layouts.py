@@ -105,8 +105,12 @@ def read_labelled_folder(root: str, listing: Listing, reading: Reading) -> Found
         skipped = "in the labelled folder, but in no class" if label is None else ""
         by_folder.entries.append((Entry(image.path, label or "", skipped=skipped), image))
     if reading.annotations is None and len(classes) >= 2:
-        found = _if_readable(lambda: _documents(root, listing, usual, True, reading))
-        if found and not found.has_boxes and _cuts_across(found, by_folder):
+        # EcoTaxa files unconfirmed objects by taxon too. A metadata file may hold anything.
+        is_ecotaxa = any("ecotaxa" in path.lower() for path in usual)
+        column = reading.label_column or (None if is_ecotaxa else "label")
+        strict = reading.model_copy(update={"label_column": column})
+        found = _if_readable(lambda: _documents(root, listing, usual, True, strict))
+        if found and not found.has_boxes and (is_ecotaxa or _cuts_across(found, by_folder)):
             return found
         if unread := [
             path for path in files if sources.extension(path) in READERS and not _is_prose(path)

@@ -39,7 +39,11 @@ class Yolo:
                     raise UserError(f"The names in {document.name} are not a name for each number.")
                 found[document.name] = cls({int(n): v for n, v in pairs}, "kpt_shape" in content)
         first = next(iter(found.values()), cls())
-        if any(other.names != first.names for other in found.values()):
+        if (
+            lists
+            and lists[0].labelled
+            and any(other.names != first.names for other in found.values())
+        ):
             raise UserError(
                 f"{' and '.join(found)} list different classes. Remove the one that is wrong, or "
                 "give the right data.yaml in place of the folder."

@@ -187,3 +187,10 @@ def test_flags_settle_what_box_columns_mean(tmp_path):
     write(tmp_path, {"t.csv": "path,label,l,t,b,r\na.png,cat,10,5,15,30\n"})
     found = labels(tmp_path, "t.csv", box_columns=list("ltrb"), box_format="xyxy")
     assert found == {"a.png#xywh=10,5,20,10": "cat"}
+
+
+def test_the_labelled_file_does_not_describe_the_pile_that_it_lies_in(tmp_path):
+    write(tmp_path, {"pile/a.png": 1, "pile/b.png": 2, "pile/annotations.json": coco()})
+    inputs = listed(tmp_path, "pile/annotations.json")
+    assert [item.path for item in inputs.items if not item.label] == ["b.png", "p.png"]
+    assert not inputs.left_out

@@ -40,6 +40,8 @@ def by_index(root, texts, **reading):
         ("train test", {"classes": ["train", "test"]}, "train test"),
         ("train val", {}, UserError("--class=train --class=val")),
         ("cat None", {}, UserError("--class=None or --no-label=None")),
+        ("cat ?", {}, UserError("may be a class here")),
+        ("+ -", {}, "+ -"),
         ("cat Cat", {}, UserError("only in case")),
     ],
 )
@@ -65,6 +67,9 @@ def test_numbers_keep_their_spelling_unless_it_is_in_doubt(tmp_path):
         ("set/Training/cat/x set/Test/dog", ["cat", "dog"]),
         ("train/cat train/dog test unlabeled", ["cat", "dog", None, None]),
         ("train/train train/bus", ["train", "bus"]),
+        ("seg_train/cat seg_test/dog", ["cat", "dog"]),
+        ("fold1/cat fold2/dog", ["cat", "dog"]),
+        ("steam_train/a toy_train/a", ["steam_train", "toy_train"]),
         ("train/2019 bus/2019", ["train", "bus"]),
         ("cat/train cat/val dog/train", ["cat", "cat", "dog"]),
     ],
@@ -74,6 +79,12 @@ def test_split_folders(tmp_path, paths, expected):
     write(tmp_path / "known", dict.fromkeys(files, 1))
     (tmp_path / "known/pile").rename(tmp_path / "pile")
     assert labels(tmp_path, "known") == dict(zip(files, expected, strict=True))
+
+
+@pytest.mark.parametrize(("tops", "note"), [("all", "only class"), ("2019 2020", "Every class")])
+def test_folders_above_the_classes_get_a_note(tmp_path, tops, note):
+    write(tmp_path, {f"known/{top}/{name}/1.png": 1 for top in tops.split() for name in "ab"})
+    assert note in listed(tmp_path, "known").notes[0]
 
 
 def test_a_split_beside_a_class_is_refused(tmp_path):

@@ -122,6 +122,15 @@ def test_class_folders_win_over_files_that_say_no_more(tmp_path):
         assert list(labels(tmp_path, "set").values()) == expected
         assert list(labels(tmp_path, None, "set").values()) == [None] * 3
     assert set(labels(tmp_path, "set", annotations=False).values()) == {"cat", "dog"}
+    write(tmp_path, {"set/metadata.csv": rows.format(1).replace("label", "description")})
+    assert set(labels(tmp_path, "set").values()) == {"cat", "dog"}
+
+
+def test_ecotaxas_predictions_are_not_labels_though_they_lie_in_folders_by_taxon(tmp_path):
+    rows = ["img_file_name\tobject_annotation_category\tobject_annotation_status"]
+    rows += ["cat/1.png\tcat\tvalidated", "dog/2.png\tdog\tpredicted"]
+    write(tmp_path, {"s/cat/1.png": 1, "s/dog/2.png": 2, "s/ecotaxa_export.tsv": "\n".join(rows)})
+    assert labels(tmp_path, "s", "s") == {"cat/1.png": "cat", "dog/2.png": None}
 
 
 def test_split_tables_keep_equal_names_apart(tmp_path):
