@@ -32,6 +32,7 @@ from newkind.trainer.assembly import build_trainer
 from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config
 from newkind.trainer.data.feed import Feed
+from newkind.trainer.data.views import Views
 from newkind.trainer.pipeline import train
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.start import Start
@@ -77,9 +78,7 @@ def step_seconds(feed: Feed, values: dict[str, Any], turns: int) -> dict[str, fl
         Dataset(config.data.shards), model.backbone, model.image_size, int(model.classes), batch
     )
     full, simgcd = steppers(values), steppers(values | {"objective.recipe": "simgcd"})
-    pixels = torch.from_numpy(feed.encoder.views.pairs(feed.rows[:batch], seed=0, step=0)).flatten(
-        0, 1
-    )
+    pixels = torch.from_numpy(feed.encoder.views.numbered(feed.rows[:batch])).repeat(2, 1, 1, 1)
     slow = {
         "baseline": baseline.step,
         "frozen": lambda: feed.encoder.encode(pixels),
@@ -101,14 +100,8 @@ def loader_rate(width: int, height: int) -> float:
         256, size=(height // 4, width // 4, 3), dtype=np.uint8
     )
     Image.fromarray(noise).resize((width, height)).save(file := io.BytesIO(), "JPEG", quality=85)
-    preprocessing, count = Preprocessing(size=224), 20
-
-    def load() -> None:
-        for _ in range(count):
-            canvas = preprocessing.canvas(file.getvalue())
-            np.stack([canvas[:224, :224], canvas[-224:, -224:][:, ::-1]])
-
-    return count / seconds(load)
+    views, samples = Views(None, Preprocessing(size=224), flip=True), [(0, file.getvalue())] * 20
+    return len(samples) / seconds(lambda: views.pairs(samples, seed=0, step=0))
 
 
 def help_seconds() -> float:

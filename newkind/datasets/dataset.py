@@ -45,7 +45,7 @@ class Dataset:
         fingerprint: changes when images, labels, paths or their order do.
     """
 
-    def __init__(self, location: str | Path, *, spool: Path | None = None) -> None:
+    def __init__(self, location: str | Path) -> None:
         self.location = storage.resolve(location)
         self.manifest = manifest = Manifest.load(self.location)
         self.fingerprint = manifest.fingerprint

@@ -6,6 +6,7 @@ class counts find it, and a stale file cannot be found. Files appear whole or no
 """
 
 import hashlib
+import io
 import json
 import math
 import socket
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import starmap
+from itertools import compress, starmap
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +42,11 @@ class Chunk:
     start: int  # rows of the data set
     stop: int
 
+    def name(self, view: int) -> str:
+        return f"{self.stem}.view{view}"
+
     def file(self, view: int) -> Path:
-        return Path(f"{self.stem}.view{view}")
+        return Path(self.name(view))
 
 
 class ViewCache:
@@ -69,8 +73,8 @@ class ViewCache:
             for shard in encoder.views.dataset.shards
             for start in range(shard.start, shard.stop, CHUNK_IMAGES)
         ]
-        needed = np.unique(np.searchsorted([chunk.start for chunk in every], rows, "right") - 1)
-        self.chunks = [every[index] for index in needed]
+        held = np.diff(np.searchsorted(rows, [chunk.start for chunk in every]), append=len(rows))
+        self.chunks = list(compress(every, held))
 
     def bytes(self, chunk: Chunk) -> int:
         return (chunk.stop - chunk.start) * math.prod(self._encoder.token_shape) * DTYPE.itemsize
@@ -161,18 +165,19 @@ class CacheReader:
         chunks, places = self.locate(rows)
         for targets, numbers in zip(out.numpy(), views.tolist(), strict=True):
             for target, chunk, place, view in zip(targets, chunks, places, numbers, strict=True):
-                _fill(target, self.chunks[chunk].file(view), place * target.nbytes)
+                _fill(target, self.chunks[chunk].name(view), place * target.nbytes)
         return out
 
     def whole(self, chunk: Chunk, view: int) -> Tensor:
         """[images, T, D]"""
         tokens = torch.empty(chunk.stop - chunk.start, *self.token_shape, dtype=DTYPE)
-        _fill(tokens.numpy(), chunk.file(view), 0)
+        _fill(tokens.numpy(), chunk.name(view), 0)
         return tokens
 
 
-def _fill(target: np.ndarray, path: Path, offset: int) -> None:
-    with suppress(FileNotFoundError), path.open("rb") as file:
+def _fill(target: np.ndarray, path: str, offset: int) -> None:
+    """It runs for every image of every step, so it spares itself a Path."""
+    with suppress(FileNotFoundError), io.BufferedReader(io.FileIO(path), 1) as file:
         file.seek(offset)
         if file.readinto(target.data) == target.nbytes:
             return

@@ -8,6 +8,7 @@ import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -119,13 +120,11 @@ class Pool:
         counts = np.diff(np.searchsorted(rows, shard_starts), append=len(rows))
         self._counts = counts[counts > 0]  # of each shard that has some of the rows
         self._steps = len(rows) // share  # of a pass
-        self._pass, self._order = -1, rows
+        self.order = lru_cache(2)(self._order)  # the reader may be a pass ahead of the steps
 
     def draw(self, step: int) -> np.ndarray:
         number, place = divmod(step, self._steps)
-        if number != self._pass:
-            self._pass, self._order = number, self.order(number)
-        return self._order[place * self.share : (place + 1) * self.share]
+        return self.order(number)[place * self.share : (place + 1) * self.share]
 
     def passes(self, steps: range) -> Iterator[np.ndarray]:
         """The rows of those steps' draws, end to end, a pass at a time."""
@@ -133,14 +132,15 @@ class Pool:
             places = [step % self._steps for step in within]
             yield self.order(number)[places[0] * self.share : (places[-1] + 1) * self.share]
 
-    def order(self, number: int) -> np.ndarray:
+    def _order(self, number: int) -> np.ndarray:
         random = np.random.default_rng([*self.seed, number])
-        keys = self._windows(random) + random.random(len(self.rows))
+        keys = np.repeat(self._windows(random).astype(float), self._counts)
+        keys += random.random(len(keys))
         return self.rows[np.argsort(keys, kind="stable")]
 
     def _windows(self, random: np.random.Generator) -> np.ndarray:
-        """For each row, the number of the group of shards that it is mixed within."""
-        return np.repeat(random.permutation(len(self._counts)) // WINDOW_SHARDS, self._counts)
+        """For each shard, the number of the group of shards that it is mixed within."""
+        return random.permutation(len(self._counts)) // WINDOW_SHARDS
 
 
 class SequentialPool(Pool):
@@ -149,9 +149,15 @@ class SequentialPool(Pool):
     The order is known beforehand, so a run resumes at any step with no buffer to save or refill.
     """
 
-    def order(self, number: int) -> np.ndarray:
+    def _order(self, number: int) -> np.ndarray:
         random = np.random.default_rng([*self.seed, number])
-        through_shard = np.concatenate([np.arange(count) / count for count in self._counts])
-        arriving = self.rows[np.argsort(self._windows(random) + through_shard, kind="stable")]
-        keys = np.arange(len(arriving)) + SHUFFLE_IMAGES * random.random(len(arriving))
-        return arriving[np.argsort(keys, kind="stable")]
+        shards, windows = np.split(self.rows, self._counts.cumsum()[:-1]), self._windows(random)
+        order, done = np.empty_like(self.rows), 0
+        for window in range(windows.max() + 1):
+            group = [shards[shard] for shard in np.flatnonzero(windows == window)]
+            rows = np.concatenate(group)
+            arrival = np.concatenate([np.arange(len(part)) / len(part) for part in group])
+            keys = arrival * len(rows) + SHUFFLE_IMAGES * random.random(len(rows))
+            order[done : done + len(rows)] = rows[np.argsort(keys, kind="stable")]
+            done += len(rows)
+        return order

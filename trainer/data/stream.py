@@ -5,6 +5,7 @@ shards' indexes, because its own shuffle can neither resume nor give every rank 
 """
 
 import tarfile
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -39,24 +40,29 @@ def batches(images: Images, passes: Iterable[np.ndarray], size: int) -> Iterator
 
 def in_order(images: Images, order: np.ndarray) -> Iterator[Sample]:
     """These rows' images. Each shard is read once; what comes early waits in memory."""
-    rows, uses = np.unique(order, return_counts=True)
-    starts = np.array([shard.start for shard in images.shards] + [images.shards[-1].stop])
-    bounds = np.searchsorted(rows, starts)
-    unread = np.diff(bounds)
+    rows = np.sort(order)
+    repeats = Counter(rows[1:][rows[1:] == rows[:-1]].tolist())
+    starts = np.array([shard.start for shard in images.shards])
+    by_shard = np.split(rows, rows.searchsorted(starts[1:]))
+    unread: dict[int, int] = {}
     streams: dict[int, Generator[Sample, None, None]] = {}
     waiting: dict[int, bytes] = {}
     for row in map(int, order):
         shard = int(starts.searchsorted(row, "right")) - 1
+        if shard not in unread:
+            wanted = np.unique(by_shard[shard])
+            unread[shard], streams[shard] = len(wanted), _shard_samples(images, wanted)
         while row not in waiting:
-            if shard not in streams:
-                streams[shard] = _shard_samples(images, rows[bounds[shard] : bounds[shard + 1]])
             found, file = next(streams[shard])
             waiting[found] = file
             unread[shard] -= 1
             if not unread[shard]:
                 streams.pop(shard).close()
-        uses[place := rows.searchsorted(row)] -= 1
-        yield row, waiting[row] if uses[place] else waiting.pop(row)
+        yield row, waiting[row]
+        if repeats[row]:
+            repeats[row] -= 1
+        else:
+            del waiting[row]
 
 
 def _shard_samples(images: Images, rows: np.ndarray) -> Generator[Sample, None, None]:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 from newkind.core.errors import UserError
-from newkind.core.images import ImageError, Preprocessing
+from newkind.core.images import MAX_ASPECT, ImageError, Preprocessing, decode
 from newkind.datasets.joined import Images
 from newkind.trainer.data.stream import Sample, in_order
 
@@ -17,10 +19,12 @@ class Views:
     preprocessing: Preprocessing
     flip: bool
 
-    def canvas(self, row: int, file: bytes) -> np.ndarray:
-        """Decode and resize once, for all of an image's views."""
+    def canvas(self, row: int, file: bytes, *, exact: bool = True) -> np.ndarray:
+        """Decode and resize once, for all of an image's views. `exact` gives serving's pixels."""
         try:
-            return self.preprocessing.canvas(file)
+            if exact or self.preprocessing.framing != "centre":
+                return self.preprocessing.canvas(file)
+            return _quick_canvas(file, self.preprocessing)
         except ImageError as error:
             raise UserError(
                 f"Cannot decode {self.dataset.path(row)} in {self.dataset.location}: {error}. "
@@ -38,7 +42,7 @@ class Views:
         """Two fresh views of each image: uint8 [2, b, S, S, 3]."""
         pairs = self._blank(2, len(samples))
         for index, (row, file) in enumerate(samples):
-            canvas = self.canvas(row, file)
+            canvas = self.canvas(row, file, exact=False)
             for view, chance in enumerate(np.random.default_rng([seed, row, step]).random((2, 3))):
                 pairs[view, index] = self.augmented(canvas, chance)
         return pairs
@@ -65,3 +69,16 @@ class Views:
     def _blank(self, views: int, images: int) -> np.ndarray:
         size = self.preprocessing.size
         return np.empty((views, images, size, size, 3), np.uint8)
+
+
+def _quick_canvas(file: bytes, preprocessing: Preprocessing) -> np.ndarray:
+    """`Preprocessing.canvas` at half the cost: no spare resolution, and a vectorised filter."""
+    side = preprocessing.side
+    pixels = np.array(decode(file, side, levels=preprocessing.levels))
+    extents = np.array(pixels.shape[:2])
+    kept = np.minimum(extents, MAX_ASPECT * extents.min())
+    (top, left), (height, width) = (extents - kept) // 2, kept
+    image = torch.from_numpy(pixels[None, top : top + height, left : left + width])
+    size = (kept * side // extents.min()).tolist()
+    resized = F.interpolate(image.permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()

@@ -52,7 +52,7 @@ def test_a_streamed_pass_is_mixed_and_holds_back_a_bounded_number_of_images():
     assert len(set(order[1000:1100]) & set(pool.order(1)[1000:1100])) < 20
     for drawn, row in enumerate(order):
         read[row // 1000] = max(read[row // 1000], row % 1000 + 1)
-        assert read.sum() - drawn <= SHUFFLE_IMAGES + 1
+        assert read.sum() - drawn <= SHUFFLE_IMAGES + WINDOW_SHARDS
 
 
 def test_order_depends_on_seed_and_step_alone():
