@@ -15,6 +15,7 @@ from newkind.core.card import FILE, FOLDER, Agreement, Cluster, Graph, ModelCard
 from newkind.core.errors import UserError
 from newkind.core.model_folder import checksum, write_model
 from newkind.runs.results import Results
+from newkind.runs.reviewed import as_published
 from newkind.serving.runtime import INPUT, OUTPUTS, Session, probe
 from newkind.trainer.export.calibration import calibrate
 from newkind.trainer.export.fp32_fallback import fallback_margin, with_fp32_fallback
@@ -74,6 +75,7 @@ def export_model(
         clusters=clusters,
         calibration=calibrate(results),
     )
+    card = as_published(card, results)
     write_model(folder, card, graphs)
     return card
 
