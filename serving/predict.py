@@ -1,28 +1,31 @@
-"""Answers for image files, without a server and without torch."""
+"""Answers for images, without a server and without torch."""
 
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
 
 from newkind.core import storage
 from newkind.core.answers import Answer, decide
+from newkind.core.boxes import Box, split_name
 from newkind.core.cpus import cpu_count
 from newkind.core.errors import UserError
-from newkind.core.images import ImageError
+from newkind.core.images import ImageError, Preprocessing, crop
 from newkind.core.parallel import ordered_map
-from newkind.datasets.sources import Source, find_images, printable, read
-from newkind.serving.model import Model, load_model
+from newkind.datasets.sources import read
+from newkind.serving import model as serving
+from newkind.serving import pixels
+from newkind.serving.given import Boxes, Item, Location, Picture, boxes_in, items_of
+from newkind.serving.given import gather as gather
 
 logger = logging.getLogger(__name__)
 
 BATCH_IMAGES = 32
 
-Location = str | os.PathLike[str]
 OnSkip = Callable[[str, str], object]
 
 
@@ -31,57 +34,92 @@ class Prediction(Answer):
     path: str  # relative to the folder if just one folder was given, or else as given
     embedding: np.ndarray = field(repr=False, compare=False)  # [D] float32, unit length
 
+    @property
+    def box(self) -> Box | None:
+        """Of a box, whose `path` ends in `#xywh=...`."""
+        return split_name(self.path)[1]
+
+
+class Model:
+    """A model, loaded once. Threads may share it.
+
+    Args:
+        path: A finished run, or its model folder.
+        device: `auto`, `cuda` or `cpu`.
+        precision: `auto`, `fp32`, `fp16` or `int8`.
+
+    Raises:
+        UserError: The model or the device is not there.
+    """
+
+    def __init__(self, path: Location, *, device: str = "auto", precision: str = "auto") -> None:
+        folder = Path(path).expanduser()
+        self._loaded = serving.load_model(folder, device=device, precision=precision)
+
+    @property
+    def id(self) -> str:
+        """Changes with the weights or the names."""
+        return self._loaded.id
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(cluster.label for cluster in self._loaded.card.clusters))
+
+    def predict(
+        self,
+        images: Picture | Iterable[Picture],
+        *,
+        boxes: Boxes | None = None,
+        on_skip: OnSkip | None = None,
+    ) -> list[Prediction]:
+        """A prediction for each image, or for each box, in order.
+
+        The arguments are those of `newkind.predict`. Without `on_skip` an unreadable image
+        raises `UserError`, so that the list always lines up with what was given.
+        """
+        return list(predict(self, images, boxes=boxes, on_skip=on_skip or _refuse))
+
 
 def predict(
-    model: Location,
-    paths: Location | Iterable[Location],
+    model: Location | Model,
+    paths: Picture | Iterable[Picture],
     *,
     device: str = "auto",
     precision: str = "auto",
     on_skip: OnSkip | None = None,
+    boxes: Boxes | None = None,
 ) -> Iterator[Prediction]:
     """Assign images to the model's clusters, in order, in bounded memory.
 
     Args:
-        model: A finished run, or its model folder.
-        paths: Image files, folders of them at any depth, or fsspec URLs of either.
-        device: `auto`, `cuda` or `cpu`.
-        precision: `auto`, `fp32`, `fp16` or `int8`.
+        model: A `Model`; or a finished run or model folder, to load with `device` and `precision`.
+        paths: One or many of: image files, folders of them at any depth, fsspec URLs of either,
+            archives, tables and annotation files such as COCO's, a file's bytes, open files, PIL
+            images, and arrays [H, W] or [H, W, C].
         on_skip: Called with the path of each unreadable image and the reason. By default they
             are logged as warnings.
+        boxes: x, y, width and height in pixels, within the one image given.
 
     Raises:
         UserError: At the call, if the model, the device or a path is not there.
     """
-    sources = gather([paths] if isinstance(paths, str | os.PathLike) else list(paths))
-    loaded = load_model(Path(model), device=device, precision=precision)
-    return predict_sources(loaded, sources, on_skip or _warn)
+    items = items_of(paths) if boxes is None else boxes_in(paths, boxes)
+    if not isinstance(model, Model):
+        model = Model(model, device=device, precision=precision)
+    elif (device, precision) != ("auto", "auto"):
+        raise UserError("This Model is loaded already. Give device and precision to Model().")
+    return predict_sources(model._loaded, items, on_skip or _warn)
 
 
-def gather(locations: Sequence[Location]) -> list[Source]:
-    """The images at each location, under paths that tell them apart."""
-    sources = []
-    for location in [os.fspath(given) for given in locations]:
-        found = find_images(location)
-        if not found:
-            raise UserError(f"There are no images in {location}. Give image files or their folder.")
-        # A signed URL's query is a secret.
-        shown = location.partition("?")[0] if storage.is_http(location) else printable(location)
-        if found[0].url == storage.resolve(location):
-            found = [found[0]._replace(path=shown)]
-        elif len(locations) > 1:
-            found = [s._replace(path=f"{shown.rstrip('/')}/{s.path}") for s in found]
-        sources += found
-    return sources
-
-
-def predict_sources(model: Model, sources: list[Source], on_skip: OnSkip) -> Iterator[Prediction]:
-    usable = _usable(model, sources, on_skip)
+def predict_sources(
+    model: serving.Model, items: Iterable[Item], on_skip: OnSkip
+) -> Iterator[Prediction]:
+    usable = _usable(model.card.preprocessing, items, on_skip)
     while batch := list(islice(usable, BATCH_IMAGES)):
-        paths, pixels = zip(*batch, strict=True)
-        embeddings, scores = model.session.run(np.stack(pixels))
+        paths, inputs = zip(*batch, strict=True)
+        embeddings, scores = model.session.run(np.stack(inputs))
         finite = np.isfinite(scores).all(axis=1)
-        answers = decide(model.card, embeddings, np.nan_to_num(scores))
+        answers = decide(model.card, np.nan_to_num(embeddings), np.nan_to_num(scores))
         for path, answer, embedding, sound in zip(paths, answers, embeddings, finite, strict=True):
             if sound:
                 values = (getattr(answer, part.name) for part in fields(answer))
@@ -91,23 +129,47 @@ def predict_sources(model: Model, sources: list[Source], on_skip: OnSkip) -> Ite
 
 
 def _usable(
-    model: Model, sources: list[Source], on_skip: OnSkip
+    preprocessing: Preprocessing, items: Iterable[Item], on_skip: OnSkip
 ) -> Iterator[tuple[str, np.ndarray]]:
-    def prepare(source: Source) -> np.ndarray | str:
-        if isinstance(data := read(source.url), OSError):
-            return f"cannot be read: {storage.describe(data)}"
-        try:
-            return model.card.preprocessing.prepare(data)
-        except ImageError as error:
-            return str(error)
-
-    threads = max(cpu_count(), storage.threads_for(sources[0].url)) if sources else 1
-    for source, result in zip(sources, ordered_map(prepare, sources, threads), strict=True):
-        if isinstance(result, str):
-            on_skip(source.path, result)
+    # Boxes that follow each other in one image share its decoding.
+    frames = (list(boxes) for _, boxes in groupby(items, Item.image))
+    start, threads = list(islice(frames, 2)), 1
+    if len(start) > 1:
+        url = start[0][0].content
+        threads = max(cpu_count(), storage.threads_for(url) if isinstance(url, str) else 1)
+    prepared = ordered_map(lambda f: _prepare(preprocessing, f), chain(start, frames), threads)
+    for path, result in chain.from_iterable(prepared):
+        if isinstance(result, ImageError):
+            on_skip(path, str(result))
         else:
-            yield source.path, result
+            yield path, result
+
+
+def _prepare(
+    preprocessing: Preprocessing, frame: list[Item]
+) -> list[tuple[str, np.ndarray | ImageError]]:
+    """The input for each item of one image, or why it has none."""
+    content = read(url) if isinstance(url := frame[0].content, str) else url
+    if isinstance(content, OSError):
+        content = ImageError(f"cannot be read: {storage.describe(content)}")
+    if isinstance(content, ImageError):
+        return [(item.path, content) for item in frame]
+    whole = cache(partial(pixels.picture, content, preprocessing))
+
+    def prepare(box: Box | None) -> np.ndarray | ImageError:
+        try:
+            if box is None and isinstance(content, bytes):  # may decode at a smaller size
+                return preprocessing.prepare(content)
+            return preprocessing.prepare_decoded(crop(whole(), box) if box else whole())
+        except ImageError as error:
+            return error
+
+    return [(item.path, prepare(item.box)) for item in frame]
 
 
 def _warn(path: str, reason: str) -> None:
     logger.warning("Skipped %s: %s", path, reason)
+
+
+def _refuse(path: str, reason: str) -> None:
+    raise UserError(f"Cannot use {path}: {reason}. Mend it, or give on_skip to go on without it.")

@@ -1,15 +1,20 @@
 import csv
+import gc
+import json
+import shutil
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from newkind.cli.main import app
 from newkind.core.errors import UserError
 from newkind.serving.predict import predict
-from tests.serving.models import LABELS, picture
+from tests.serving.models import COLOURS, LABELS, picture
 
 
 @pytest.fixture
@@ -100,3 +105,35 @@ app(["predict", run, photos, "--out", photos + ".csv", "--precision", "int8"])
 """
     subprocess.run([sys.executable, "-c", script, colour_run, photos], check=True)
     assert len(rows(photos.with_suffix(".csv"))) == 41
+
+
+def test_the_boxes_of_a_coco_file_get_a_row_each(colour_run, tmp_path):
+    image = Image.new("RGB", (80, 40), COLOURS["red"])
+    image.paste(COLOURS["green"], (40, 0, 80, 40))
+    image.save(tmp_path / "a.png")
+    boxes = [(1, [0, 0, 40, 40]), (1, [45, 5, 30, 30]), (2, [0, 0, 9, 9])]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}, {"id": 2, "file_name": "gone.png"}],
+        "annotations": [{"image_id": id, "bbox": box, "category_id": 1} for id, box in boxes],
+        "categories": [{"id": 1, "name": "thing"}],
+    }
+    (tmp_path / "boxes.json").write_text(json.dumps(coco))
+    command("predict", colour_run, tmp_path / "boxes.json", "--out", tmp_path / "out.csv")
+    assert [(row[0], row[2], *row[-4:]) for row in rows(tmp_path / "out.csv")[1:]] == [
+        ("a.png", "red", "0", "0", "40", "40"),
+        ("a.png", "green", "45", "5", "30", "30"),
+    ]
+    assert rows(tmp_path / "out.skipped.csv")[1][0] == "gone.png"
+    (tmp_path / "boxes.json").rename(tmp_path / "_annotations.coco.json")
+    assert [p.box for p in predict(colour_run, tmp_path)] == [(0, 0, 40, 40), (45, 5, 30, 30)]
+
+
+def test_an_archive_is_unpacked_for_as_long_as_it_is_read(
+    colour_run, photos, tmp_path, monkeypatch
+):
+    archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    assert [p.label for p in predict(colour_run, archive)] == list(LABELS) * 10
+    gc.collect()
+    assert not list(scratch.glob("newkind-*"))
