@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from newkind.api import discover
     from newkind.core.errors import UserError
-    from newkind.serving.predict import Prediction, predict
+    from newkind.runs.exports.tables import read_results
+    from newkind.serving.predict import Model, Prediction, predict
 
-__all__ = ["Prediction", "UserError", "discover", "predict"]
+__all__ = ["Model", "Prediction", "UserError", "discover", "predict", "read_results"]
 
 # Loaded on first use: `discover` needs torch, which a serving install does not have.
 _HOMES = {
+    "Model": ".serving.predict",
     "Prediction": ".serving.predict",
     "UserError": ".core.errors",
     "discover": ".api",
     "predict": ".serving.predict",
+    "read_results": ".runs.exports.tables",
 }
 
 

@@ -126,12 +126,13 @@ def compare(
     precision: Precision = "auto",
 ) -> None:
     """Before a swap: exit with status 1 if a new model is worse, or changes too many answers."""
+    from newkind.runs.truth import truth_by_name
     from newkind.serving.loop import compare as comparing
     from newkind.serving.model import load_model
     from newkind.serving.predict import gather, predict_sources
 
     sources = gather(images)
-    classes = comparing.truth_by_path(truth, [s.path for s in sources]) if truth else {}
+    classes = truth_by_name(truth, [s.path for s in sources]) if truth else {}
     sides = []
     for model in [load_model(path, device=device, precision=precision) for path in (old, new)]:
         predictions = predict_sources(model, sources, _Skipped().add)

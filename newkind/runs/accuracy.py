@@ -1,5 +1,6 @@
 """Clustering accuracy as the field measures it (Vaze et al., 2022)."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,23 @@ class Accuracy(NamedTuple):
     new: float
 
     @classmethod
-    def of(cls, correct: np.ndarray, is_old: np.ndarray) -> "Accuracy":
-        """Split [n] booleans by whether each image's true class is old."""
-        parts = (correct, correct[is_old], correct[~is_old])
-        return cls(*(float(part.mean()) if len(part) else float("nan") for part in parts))
+    def of(
+        cls, correct: np.ndarray, is_old: np.ndarray, images: np.ndarray | None = None
+    ) -> "Accuracy":
+        """Split [n] booleans by whether the true class is old. An entry may be several images."""
+        images = np.ones(len(correct)) if images is None else images
+        parts = (images, images * is_old, images * ~is_old)
+        return cls(*(float(p[correct].sum() / p.sum()) if p.any() else math.nan for p in parts))
 
 
-def matched(truth: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+def matched(
+    truth: np.ndarray, clusters: np.ndarray, images: np.ndarray | None = None
+) -> np.ndarray:
     """Which images are right under the best one-to-one match of clusters to classes.
 
     Args:
         truth, clusters: [n] ids of any values. The two need not have as many distinct ones.
+        images: [n] how many images each entry stands for; by default one.
 
     Returns:
         [n] booleans.
@@ -35,7 +42,7 @@ def matched(truth: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     class_ids, class_of = np.unique(truth, return_inverse=True)
     cluster_ids, cluster_of = np.unique(clusters, return_inverse=True)
     shape = (len(cluster_ids), len(class_ids))
-    counts = np.bincount(cluster_of * shape[1] + class_of, minlength=shape[0] * shape[1])
+    counts = np.bincount(cluster_of * shape[1] + class_of, images, minlength=shape[0] * shape[1])
     rows, columns = linear_sum_assignment(counts.reshape(shape), maximize=True)
     match = np.full(shape[0], -1)
     match[rows] = columns

@@ -1,21 +1,44 @@
-"""Scoring assignments against a truth file, which nothing else in the trainer reads."""
+"""Scoring assignments against a truth file, which training never sees."""
 
 import json
 import math
-import posixpath
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from rich.cells import cell_len
 
+from newkind.core.boxes import Box
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
-from newkind.core.tables import lookalikes, path_key, read_table
+from newkind.core.tables import iter_table, lookalikes
 from newkind.runs import assignments
-from newkind.runs.accuracy import Accuracy, matched, matched_accuracy
+from newkind.runs.accuracy import Accuracy, matched
 from newkind.runs.published import SETTING, published
+from newkind.runs.truth import Pairing, name_of, pairing, spelling
+from newkind.runs.truth import read_truth as read_truth
+
+CLASSES_SHOWN = 50
+CONFUSIONS = 10
+
+
+class ClassScore(NamedTuple):
+    name: str
+    status: str
+    label: str | None  # that counts as this class: its own if old, or else the one matched to it
+    images: int
+    precision: float | None  # None if no image has the label
+    recall: float
+
+
+class Confusion(NamedTuple):
+    name: str  # of the true class
+    label: str
+    taken_for: str | None  # the class that the label counts as
+    images: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +50,8 @@ class Evaluation:
     classes: int  # in the truth of these images
     labels_used: int  # by the model, on these images
     notes: tuple[str, ...]  # what was left out, and what looks like a mistake
+    per_class: tuple[ClassScore, ...]  # as `pinned` counts, lowest recall first
+    confusions: tuple[Confusion, ...]  # the most frequent
 
 
 def evaluate(run: Path, truth: Path, *, model: Path | None = None) -> Evaluation:
@@ -42,85 +67,48 @@ def evaluate(run: Path, truth: Path, *, model: Path | None = None) -> Evaluation
             f"{file} does not exist. Give the folder of a finished run, or a CSV file that "
             "`newkind predict` wrote."
         )
-    answers, called_old = _read_answers(file)
     if model is None and run.is_dir():
         model = run
-    old = called_old if model is None else _old_classes(model)
-    answers, classes = _align(answers, read_truth(truth), file, truth)
-    paths = sorted(answers.keys() & classes.keys())
+    with pairing() as pairs:
+        called_old, decided = _add_answers(pairs, file)
+        old = called_old if model is None else _old_classes(model)
+        pairs.add_truth(truth, boxes=pairs.has_boxes())
+        pairs.align(file, truth)
+        counts = pairs.counts()
+        notes = _left_out(*pairs.only_in("answers", "truth"), "no row in the truth file")
+        notes += _left_out(*pairs.only_in("truth", "answers"), "a true label but no assignment")
 
-    notes = _left_out(answers.keys() - paths, "no row in the truth file")
-    notes += _left_out(classes.keys() - paths, "a true label but no assignment")
-    notes += _doubts(old, {classes[path] for path in paths})
+    notes += _doubts(old, {name for name, _, _ in counts})
+    if decided:
+        notes.append(f"Assignments that a person decided, not the model: {decided:,}.")
     if model is None:
         notes.append("Without --model, an old class that was never predicted counts as new.")
-    return _score([classes[path] for path in paths], [answers[path] for path in paths], old, notes)
+    return _score(counts, old, notes)
 
 
-def read_truth(file: Path) -> dict[str, str]:
-    """Path -> true label. A row with no label says nothing about its image."""
-    classes: dict[str, str] = {}
-    for row in read_table(file, ("path", "label")):
-        label = _spelling(row["label"])
-        if label and classes.setdefault(path := path_key(row["path"]), label) != label:
-            raise UserError(
-                f"{file}, line {row.line}: {row['path']!r} is {label!r} here and "
-                f"{classes[path]!r} further up. Keep one of the two rows."
-            )
-    return classes
-
-
-def _read_answers(file: Path) -> tuple[dict[str, str], set[str]]:
-    """Path -> label, and the labels whose status is old."""
-    rows = [row for row in read_table(file, ("path", "label", "status")) if row["label"]]
-    answers: dict[str, str] = {}
-    for row in rows:
-        label = _spelling(row["label"])
-        if answers.setdefault(path_key(row["path"]), label) != label:
+def _add_answers(pairs: Pairing, file: Path) -> tuple[set[str], int]:
+    """Return the labels whose status is old, and the number of rows that a person decided."""
+    old, decided = set(), 0
+    for row in iter_table(file, ("path", "label", "status"), ("source", *Box._fields)):
+        if not (label := spelling(row["label"])):
+            continue
+        if pairs.add("answers", name_of(row, file), label) != label:
             raise UserError(
                 f"{file}, line {row.line}: {row['path']!r} has a second, different assignment. "
                 "Predict one folder at a time, so that each path is one image."
             )
-    return answers, {_spelling(row["label"]) for row in rows if row["status"].lower() == "old"}
+        if row["status"].lower() == "old":
+            old.add(label)
+        decided += row["source"].lower() == "person"
+    return old, decided
 
 
 def _old_classes(model: Path) -> set[str]:
-    return {_spelling(c.label) for c in ModelCard.load(model).clusters if c.status == "old"}
+    return {spelling(c.label) for c in ModelCard.load(model).clusters if c.status == "old"}
 
 
-def _spelling(label: str) -> str:
-    return unicodedata.normalize("NFC", label.strip())  # macOS decomposes folder names
-
-
-def _align(
-    answers: dict[str, str], classes: dict[str, str], file: Path, truth: Path
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Make the two files' paths meet, where one starts them from a higher folder."""
-    if not answers.keys().isdisjoint(classes):
-        return answers, classes
-    ours, theirs = _shared_folder(answers), _shared_folder(classes)
-    if f"/{ours}".endswith(f"/{theirs}") or f"/{theirs}".endswith(f"/{ours}"):
-        found = {path.removeprefix(ours): label for path, label in answers.items()}
-        true = {path.removeprefix(theirs): label for path, label in classes.items()}
-        if not found.keys().isdisjoint(true):
-            return found, true
-    examples = [repr(min(paths)) if paths else "no rows" for paths in (answers, classes)]
-    raise UserError(
-        f"No image is in both files: {file} has {examples[0]}, and {truth} has {examples[1]}. "
-        "Give the truth for these images, with paths relative to the same folder."
-    )
-
-
-def _shared_folder(paths: Iterable[str]) -> str:
-    """The folders that every path starts with, up to and with the last slash."""
-    start = posixpath.commonprefix(list(paths))
-    return start[: start.rfind("/") + 1]
-
-
-def _left_out(paths: set[str], reason: str) -> list[str]:
-    if not paths:
-        return []
-    return [f"Images left out for having {reason}: {len(paths):,}, such as {min(paths)!r}."]
+def _left_out(count: int, example: str | None, reason: str) -> list[str]:
+    return [f"Images left out for having {reason}: {count:,}, such as {example!r}."] * (count > 0)
 
 
 def _doubts(old: set[str], classes: set[str]) -> list[str]:
@@ -137,25 +125,49 @@ def _doubts(old: set[str], classes: set[str]) -> list[str]:
     return notes
 
 
-def _score(
-    classes: list[str], labels: list[str], old: set[str], notes: Iterable[str]
-) -> Evaluation:
+def _score(counts: list[tuple[str, str, int]], old: set[str], notes: Iterable[str]) -> Evaluation:
+    """counts: each true class, label, and number of images with both."""
+    classes, labels, sizes = zip(*counts, strict=True)
     ids = {name: id for id, name in enumerate(sorted({*classes, *labels, *old}))}
     truth, found = (np.array([ids[name] for name in names]) for names in (classes, labels))
     is_old, called_old = (np.isin(of, [ids[name] for name in old]) for of in (truth, found))
+    images = np.array(sizes)
 
     correct = is_old & (truth == found)
     free = ~is_old & ~called_old
-    correct[free] = matched(truth[free], found[free])
+    correct[free] = matched(truth[free], found[free], images[free])
+    right = [cell for cell, is_right in zip(counts, correct, strict=True) if is_right]
+    wrong = sorted(set(counts) - set(right), key=lambda cell: (-cell[2], cell))
+    class_of = {name: name for name in old} | {label: name for name, label, _ in right}
     return Evaluation(
-        matched=matched_accuracy(truth, found, is_old),
-        pinned=Accuracy.of(correct, is_old),
-        images=len(truth),
-        old_images=int(is_old.sum()),
+        matched=Accuracy.of(matched(truth, found, images), is_old, images),
+        pinned=Accuracy.of(correct, is_old, images),
+        images=int(images.sum()),
+        old_images=int(images[is_old].sum()),
         classes=len(set(classes)),
         labels_used=len(set(labels)),
         notes=tuple(notes),
+        per_class=_class_scores(counts, class_of, old),
+        confusions=tuple(Confusion(c, x, class_of.get(x), n) for c, x, n in wrong[:CONFUSIONS]),
     )
+
+
+def _class_scores(
+    counts: list[tuple[str, str, int]], class_of: dict[str, str], old: set[str]
+) -> tuple[ClassScore, ...]:
+    true, given, right = Counter[str](), Counter[str | None](), Counter[str]()
+    for name, label, images in counts:
+        true[name] += images
+        given[label] += images
+        right[name] += images * (class_of.get(label) == name)
+    label_of = {name: label for label, name in class_of.items()}
+
+    def score(name: str) -> ClassScore:
+        label, status = label_of.get(name), "old" if name in old else "new"
+        precision = right[name] / given[label] if given[label] else None
+        return ClassScore(name, status, label, true[name], precision, right[name] / true[name])
+
+    return tuple(sorted(map(score, true), key=lambda score: (score.recall, score.name)))
 
 
 def show(evaluation: Evaluation, benchmark: str | None = None) -> None:
@@ -176,13 +188,44 @@ def show(evaluation: Evaluation, benchmark: str | None = None) -> None:
         print(f"\n{note}")
 
 
+def show_classes(evaluation: Evaluation) -> None:
+    """Print each class's precision and recall, and the main confusions."""
+    rows = [("Class", "Status", "Found as", "Images", "Precision", "Recall")]
+    for c in evaluation.per_class[:CLASSES_SHOWN]:
+        shares = ("-" if s is None else f"{100 * s:.1f}" for s in (c.precision, c.recall))
+        rows.append((c.name, c.status, c.label or "-", f"{c.images:,}", next(shares), next(shares)))
+    _print_table(rows, texts=3)
+    if (more := evaluation.classes - CLASSES_SHOWN) > 0:
+        print(f"{more:,} more have a higher recall. --json lists them all.")
+
+    mistakes = [
+        (
+            c.name,
+            c.label + f" ({c.taken_for})" * (c.taken_for not in (None, c.label)),
+            f"{c.images:,}",
+        )
+        for c in evaluation.confusions
+    ]
+    if mistakes:
+        _print_table([("Confused class", "Labelled as", "Images"), *mistakes], texts=2)
+
+
+def _print_table(rows: Sequence[Sequence[str]], *, texts: int) -> None:
+    """The first columns hold text, and the others numbers."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    print()
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print(*(c + gaps[at] if at < texts else gaps[at] + c for at, c in enumerate(row)), sep="  ")
+
+
 def _print_row(name: str, figures: Iterable[float]) -> None:
     cells = ("-" if math.isnan(figure) else f"{figure:.1f}" for figure in figures)
     print(f"{name:<30}" + "".join(f"{cell:>7}" for cell in cells))
 
 
 def to_json(evaluation: Evaluation, benchmark: str | None = None) -> str:
-    """The same as `show`, with fractions for percentages and null for a share of no images."""
+    """All of it, with fractions for percentages and null for a share of no images."""
 
     def shares(values: Iterable[float]) -> Mapping[str, float | None]:
         pairs = zip(Accuracy._fields, values, strict=True)
@@ -191,6 +234,8 @@ def to_json(evaluation: Evaluation, benchmark: str | None = None) -> str:
     content = vars(evaluation) | {
         "matched": shares(evaluation.matched),
         "pinned": shares(evaluation.pinned),
+        "per_class": [score._asdict() for score in evaluation.per_class],
+        "confusions": [confusion._asdict() for confusion in evaluation.confusions],
     }
     if benchmark is not None:
         content["published"] = {

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from rich.console import Console
@@ -13,8 +12,6 @@ from scipy.special import bdtr
 
 from newkind.core.card import ModelCard, unnamed_label
 from newkind.core.errors import UserError
-from newkind.core.tables import path_key
-from newkind.runs.evaluate import _align, read_truth
 from newkind.serving.predict import Prediction
 
 MOVES_SHOWN = 10
@@ -87,13 +84,6 @@ class Score:
         gained, changed = (after & ~before).sum(), (after != before).sum()
         worse = bool(bdtr(gained, changed, 0.5) < level)
         return cls(name, len(before), before.mean(), after.mean(), worse)
-
-
-def truth_by_path(file: Path, paths: Iterable[str]) -> dict[str, str]:
-    """The true class of those of `paths` that the file has."""
-    ours = {path_key(path): path for path in paths}
-    ours, classes = _align(ours, read_truth(file), Path("the folder of images"), file)
-    return {path: classes[key] for key, path in ours.items() if key in classes}
 
 
 def scores(old: Side, new: Side, truth: Mapping[str, str]) -> list[Score]:

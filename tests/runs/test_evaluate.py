@@ -3,7 +3,7 @@ import json
 import pytest
 
 from newkind.core.errors import UserError
-from newkind.runs.evaluate import evaluate
+from newkind.runs.evaluate import evaluate, read_truth
 from tests.runs.synthetic import blobs, newkind, read_csv, small_run
 
 
@@ -29,7 +29,7 @@ def test_a_run_lists_its_pile_by_path_and_scores_against_its_own_old_classes(tmp
     names = ["cat", "dog", "owl", "fox", "eel"]
     pile = {f"{row:05d}.png": names[c] for row, c in enumerate(truth) if labels[row] < 0}
     rows = read_csv(tmp_path / "assignments.csv")
-    assert list(rows[0]) == ["path", "cluster", "label", "status", "confidence"]
+    assert list(rows[0])[:5] == ["path", "cluster", "label", "status", "confidence"]
     assert [row["path"] for row in rows] == list(pile)
     assert {(r["cluster"], r["status"]) for r in rows if pile[r["path"]] == "eel"} == {("9", "new")}
 
@@ -109,3 +109,50 @@ def test_equal_file_names_in_different_folders_do_not_meet(tmp_path):
     truth.write_text("path,label\ntrain/0.jpg,cat\n")
     with pytest.raises(UserError, match="No image is in both"):
         evaluate(answers, truth)
+
+
+def test_each_class_has_its_precision_and_recall_and_the_main_confusions_are_named(tmp_path):
+    rows = [("cat", "cat")] * 3 + [("cat", "new-005")] + [("owl", "cat")] * 2
+    rows += [("owl", "new-005")] * 4 + [("eel", "new-005")]
+    answers, truth = files(tmp_path, rows)
+    result = evaluate(answers, truth)
+    assert result.per_class == (
+        ("eel", "new", None, 1, None, 0),
+        ("owl", "new", "new-005", 6, 4 / 6, 4 / 6),
+        ("cat", "old", "cat", 4, 3 / 5, 3 / 4),
+    )
+    assert result.confusions == (
+        ("owl", "cat", "cat", 2),
+        ("cat", "new-005", "owl", 1),
+        ("eel", "new-005", "owl", 1),
+    )
+    shown = [line.split() for line in newkind("evaluate", answers, "--truth", truth).splitlines()]
+    assert ["cat", "old", "cat", "4", "60.0", "75.0"] in shown
+    assert ["eel", "new-005", "(owl)", "1"] in shown
+    content = json.loads(newkind("evaluate", answers, "--truth", truth, "--json"))
+    assert content["per_class"][2]["precision"] == 0.6 and content["confusions"][0]["images"] == 2
+
+
+def test_boxes_are_paired_by_their_place(tmp_path):
+    answers, truth = tmp_path / "answers.csv", tmp_path / "truth.csv"
+    answers.write_text(
+        "path,label,status,source,x,y,width,height\n"
+        "day/a.jpg,cat,old,model,0,0,10,10\nday/a.jpg,cat,old,person,20,0,10,10\n"
+    )
+    truth.write_text("path,label,x,y,width,height\na.jpg,dog,20.2,0,9.9,10\na.jpg,cat,0,0,10,10\n")
+    result = evaluate(answers, truth)
+    assert (result.images, result.confusions) == (2, (("dog", "cat", "cat", 1),))
+    assert "a person decided, not the model: 1" in result.notes[0]
+    assert read_truth(truth) == {"a.jpg#xywh=20,0,10,10": "dog", "a.jpg#xywh=0,0,10,10": "cat"}
+
+
+def test_box_columns_mean_nothing_to_whole_images(tmp_path):
+    answers, truth = files(tmp_path, [("cat", "cat")])
+    truth.write_text("path,label,x,y,width,height\n0.jpg,cat,1,2,30,40\n")
+    assert evaluate(answers, truth).pinned.all == 1
+    assert read_truth(truth)["0.jpg"] == "cat"
+
+
+def test_class_folders_are_a_truth_too(run, pile):
+    recalls = {score.name: score.recall for score in evaluate(run, pile).per_class}
+    assert (recalls["blue"], recalls["white"]) == (1, 1)

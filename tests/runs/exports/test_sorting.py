@@ -1,13 +1,18 @@
 import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from newkind.core.errors import UserError
-from newkind.runs import sorting
-from newkind.runs.results import Results
+from newkind.runs.exports import sorting
+from newkind.runs.exports.folders import Names
+from tests.runs.exports.scenes import assert_colour
 from tests.runs.synthetic import newkind, read_csv
 
 
@@ -39,8 +44,8 @@ def test_names_that_are_not_folder_names_stay_inside_and_apart(run, tmp_path):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.text(st.sampled_from("aA.-2 /\\:\n\0é猫"), max_size=90), max_size=8))
 def test_any_texts_give_distinct_portable_names(texts):
-    folder = sorting._Names()
-    names = [folder.claim(text) for text in texts + texts]
+    folder = Names(sqlite3.connect(""))
+    names = [folder.claim("a", text).removeprefix("a/") for text in texts + texts]
     assert len({name.casefold() for name in names}) == len(names)
     for name in names:
         assert 0 < len(name.encode()) <= 255
@@ -63,7 +68,7 @@ def test_a_moved_pile_is_found_when_told_and_a_gap_in_it_leaves_nothing(run, pil
 
 
 def test_a_failure_halfway_leaves_no_half_sorted_folder(run, tmp_path, monkeypatch):
-    def fill_the_disk(source, target):
+    def fill_the_disk(_items, _frame, target):
         target.touch()
         raise OSError("full")
 
@@ -73,18 +78,46 @@ def test_a_failure_halfway_leaves_no_half_sorted_folder(run, tmp_path, monkeypat
     assert not (tmp_path / "sorted").exists()
 
 
-def test_embeddings_follow_the_assignments_row_for_row(run, tmp_path):
-    newkind("embeddings", run, "--out", tmp_path / "e.npz")
-    saved, rows = np.load(tmp_path / "e.npz"), read_csv(run / "assignments.csv")
-    for column in ("path", "label", "cluster"):
-        assert saved[f"{column}s"].astype(str).tolist() == [row[column] for row in rows]
-    kept = {
-        path: embedding
-        for block in Results(run).blocks()
-        for path, embedding in zip(block.paths, block.embeddings, strict=True)
-    }
-    for part in ("", "labelled_"):
-        assert np.array_equal(saved[f"{part}embeddings"], [kept[p] for p in saved[f"{part}paths"]])
-    assert saved["labelled_labels"].tolist().count("cat") == 3
-    with pytest.raises(UserError, match=r"\.npz"):
-        newkind("embeddings", run, "--out", tmp_path / "e.csv")
+def test_the_labelled_images_join_their_classes_when_asked(run, pile, tmp_path):
+    newkind("sort", run, "--out", out := tmp_path / "sorted", "--with-labelled")
+    known = pile.parent / "known"
+    assert sorted(files(out).values()) == sorted(
+        data for data in [*files(pile).values(), *files(known).values()] if data != b"not an image"
+    )
+    assert len(files(out / "cat")) == 8 + 3
+
+
+def test_each_box_is_cut_out_into_its_class(scenes, tmp_path):
+    newkind("sort", scenes, "--out", out := tmp_path / "sorted", "--unlabelled", tmp_path / "pile")
+    assert (out / "new-002" / "shelf_30_5_20_25.png").is_file()
+    assert len(files(out)) == 5
+    for path in files(out):
+        assert_colour(Image.open(out / path), path.parent.name)
+
+
+STOPPED_HALFWAY = """
+import os, sys
+from newkind.cli.main import app
+from newkind.runs.exports import sorting
+link = sorting._link
+sorting._link = lambda *paths: (link(*paths), os.kill(os.getpid(), int(sys.argv[1])))
+app(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_sort_leaves_nothing_in_the_way(run, tmp_path, stop):
+    command = ["sort", run, "--out", out := tmp_path / "sorted"]
+    ended = subprocess.run([sys.executable, "-c", STOPPED_HALFWAY, str(int(stop)), *command])
+    assert ended.returncode in (-stop, 128 + stop)
+    assert out.exists() == (stop == signal.SIGKILL)
+    newkind(*command)
+    assert len(files(out)) == 52 and not list(out.glob(".*"))
+
+
+def test_two_commands_cannot_fill_one_folder(run, tmp_path):
+    with sorting.filling(out := tmp_path / "sorted") as first:
+        (first / "mine").touch()
+        with pytest.raises(UserError, match="Another command"):
+            newkind("sort", run, "--out", out)
+    assert [file.name for file in out.iterdir()] == ["mine"]
