@@ -1,4 +1,4 @@
-"""Commands that work on a finished run. None of them needs torch."""
+"""Commands with which a person reads a finished run and puts it right. None of them needs torch."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,33 +11,6 @@ Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finish
 Shards = Annotated[
     str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
 ]
-
-
-@app.command()
-def evaluate(
-    run: Annotated[
-        Path, typer.Argument(metavar="RUN", help="A finished run, or a CSV that predict wrote.")
-    ],
-    truth: Annotated[Path, typer.Option(metavar="CSV", help="The true classes: path,label.")],
-    model: Annotated[
-        Path | None, typer.Option(help="With a CSV: the model, which says what classes are old.")
-    ] = None,
-    published: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Add the papers' figures for a benchmark, such as cub."),
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Measure All, Old and New accuracy against a truth file."""
-    from newkind.runs import evaluate as scoring
-
-    if published is not None:
-        scoring.published(published)  # refuse a misspelt name before any work
-    evaluation = scoring.evaluate(run, truth, model=model)
-    if json:
-        print(scoring.to_json(evaluation, published))
-    else:
-        scoring.show(evaluation, published)
 
 
 @app.command()
@@ -108,30 +81,3 @@ def name(
         raise UserError("Give a names.csv, or --reset. `newkind review RUN` names with pictures.")
     log_to_stdout()
     print(describe(*name_clusters(run, names, reset=reset)))
-
-
-@app.command()
-def sort(
-    run: Run,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    copy: Annotated[bool, typer.Option("--copy", help="Make copies instead of links.")] = False,
-    unlabelled: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Where the pile is, if it has moved.")
-    ] = None,
-) -> None:
-    """Sort the unlabelled images into a folder for each class. The originals stay as they are."""
-    from newkind.runs.sorting import sort_images
-
-    images, folders = sort_images(run, out, copy=copy, unlabelled=unlabelled)
-    print(f"{'Copied' if copy else 'Linked'} {images:,} images into {folders:,} folders in {out}")
-
-
-@app.command()
-def embeddings(
-    run: Run, out: Annotated[Path, typer.Option(metavar="FILE.npz", help="The file to write.")]
-) -> None:
-    """Save every image's embedding, path and label as a NumPy archive."""
-    from newkind.runs.embeddings import write_embeddings
-
-    pile, labelled = write_embeddings(run, out)
-    print(f"Wrote the embeddings of {pile:,} unlabelled and {labelled:,} labelled images to {out}")

@@ -1,3 +1,4 @@
+import logging
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,8 @@ def edit(run, path, label):
     return file.read_bytes()
 
 
-def test_publishing_writes_what_the_app_shows_and_the_model_agrees(run, app, caplog):
+def test_publishing_writes_what_the_app_shows_and_the_model_agrees(run, app, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("newkind"), "propagate", True)
     app.decide(BLUE[:3], "sky")
     app.decide(WHITE[:4], "junk")
     assert not app.get("state")["published"]
