@@ -145,6 +145,7 @@ def _split_vit(vit: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone,
     tokens, arguments = _watched_pass(vit, trained, pixels)
     blocks: list[nn.Module] = [PlainBlock(block, arguments[block]) for block in trained]
     finish: nn.Module = nn.Identity()
+    norm: nn.Module
     last_norm = getattr(vit, "fc_norm", nn.Identity())  # where models that pool have theirs
 
     if _has_class_token(vit):

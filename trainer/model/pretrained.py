@@ -88,7 +88,7 @@ def _first_weight(config: dict[str, Any]) -> str:
 
 def _load_timm(source: str, image_size: int, weights: dict[str, Tensor] | None = None) -> nn.Module:
     """timm forgives any missing weight when it drops a classifier, so its loading is watched."""
-    overlay = weights and {"source": "", "state_dict": weights}
+    overlay = {"source": "", "state_dict": weights} if weights is not None else None
     arguments: dict[str, Any] = {"num_classes": 0, "pretrained_cfg_overlay": overlay}
     reports = []
 

@@ -89,7 +89,7 @@ def label_studio(items: Items, pictures: Pictures, *, url: str) -> None:
         url: what an image's address starts with, before `images/NAME`.
     """
     (pictures.root / "images").mkdir()
-    controls = set()
+    controls: set[str] = set()
 
     def tasks() -> Iterator[Json]:
         for frame in pictures.frames():
