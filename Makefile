@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 FLAT := .mypy_cache/root
 
-.PHONY: install demo test lint types layers gpu-check
+.PHONY: install demo test lint types layers gpu-check gpu-bundle
 
 install: .venv/.installed
 
@@ -35,3 +35,7 @@ $(FLAT): install
 # Uses .venv where it exists, and otherwise whatever the machine's Python already has.
 gpu-check:
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check
+
+# For a GPU machine with no network: make gpu-bundle GPU_PYTHON=3.12, then copy the checkout there.
+gpu-bundle: install
+	$(BIN)/python -m benchmarks.gpu_bundle $(if $(GPU_PYTHON),--python $(GPU_PYTHON))

@@ -2,8 +2,8 @@
 
     python -m benchmarks.accuracy DATA/eurosat:112 DATA/cifar100:112 DATA/birds:224:2
 
-prints every table of docs/accuracy.md. With --methods it prints one of your own instead.
-Finished runs are remembered in the work folder; empty it when the code changes.
+prints every study's table. With --methods it prints one of your own instead.
+Finished runs are remembered in the work folder, until the code changes.
 """
 
 import argparse

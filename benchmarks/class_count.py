@@ -15,8 +15,23 @@ import numpy as np
 import torch
 
 from benchmarks import machine
-from newkind.trainer.clustering.count import estimate_classes
+from newkind.runs.results import ClassCount
 from newkind.trainer.clustering.count_baseline import estimate_by_labelled_accuracy
+from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.config.objective import RECIPES
+from newkind.trainer.sample import Sample
+
+
+def estimate_classes(features: torch.Tensor, labels: torch.Tensor, *, seed: int) -> ClassCount:
+    rows, given = np.arange(len(labels)), labels.numpy()
+    given = np.where(given < 0, -1, np.searchsorted(np.unique(given[given >= 0]), given))
+    none = np.full(len(rows), -1)
+    sample = Sample(rows, features[:, None].numpy(), (), given, given, given, none, rows, rows >= 0)
+    chance = RECIPES["full"]["chance_unevenness"]
+    return FrozenClustering(
+        sample, (), find_bursts=True, chance_unevenness=chance, seed=seed
+    ).count()
+
 
 ESTIMATORS = {"Vaze et al.": estimate_by_labelled_accuracy, "newkind": estimate_classes}
 

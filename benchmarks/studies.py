@@ -1,4 +1,4 @@
-"""The comparisons behind docs/accuracy.md. Each is a table, which it yields a row at a time."""
+"""The comparisons behind docs/benchmarks.md. Each is a table, which it yields a row at a time."""
 
 import dataclasses
 import itertools
@@ -24,7 +24,7 @@ PAPERS = {  # our recipes, and what the papers' tables call them
     "degcd-cipr": "DeGCD on CiPR",
 }
 RATE, RATES = "train.backbone_learning_rate", (0.01, 0.03, 0.1)
-IDLE_WHEN_EVEN = ("prior_power", "new_reserve")
+IDLE_WHEN_EVEN = ("anchored_prior", "prior_power")
 SWEEPS = {
     "objective.neighbours": (2, 10),
     "objective.expanded_neighbours": (2, 10),
@@ -121,7 +121,7 @@ def unequal(bench: Bench) -> Iterator[Row]:
 def counts(bench: Bench) -> Iterator[Row]:
     """`full` with a wrong class count, and with none."""
     yield ["Count", *bench.names]
-    for name, count in (("true", 1.0), ("1.5 times the true one", 1.5), ("estimated", None)):
+    for name, count in (("true", 1.0), ("twice the true one", 2.0), ("estimated", None)):
         yield [name, *bench.across("full", count=count)]
     estimates = (bench.results(Trial(images, count=None)) for images in bench.sets)
     yield ["the estimates", *(", ".join(str(r["classes"]) for r in runs) for runs in estimates)]
@@ -134,7 +134,8 @@ def ablations(bench: Bench) -> Iterator[Row]:
     removed |= {f"`{term}`": {f"objective.weights.{term}": 0} for term in full["weights"]}
     degcd = RECIPES["degcd"]["weights"].keys() - RECIPES["simgcd"]["weights"].keys()
     removed["all three of DeGCD's"] = {f"objective.weights.{term}": 0 for term in degcd}
-    removed |= {f"`{key}`": {f"objective.{key}": papers[key]} for key in full if key != "weights"}
+    changes = [key for key in full if key not in ("weights", "new_reserve")]
+    removed |= {f"`{key}`": {f"objective.{key}": papers[key]} for key in changes}
     entropy = RECIPES["simgcd"]["weights"]["entropy"]
     removed["the higher `entropy` weight"] = {"objective.weights.entropy": entropy}
     yield ["Without", "Pile", *bench.names]

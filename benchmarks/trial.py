@@ -23,19 +23,19 @@ from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
 from newkind.runs.accuracy import matched_accuracy
 from newkind.runs.evaluate import read_truth
-from newkind.runs.folder import Record, RunFolder
-from newkind.runs.results import Results
+from newkind.runs.geometry import group_means
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer import inputs
+from newkind.trainer import assembly, finish, inputs
 from newkind.trainer.clustering.kmeans import kmeans, semi_supervised_kmeans
 from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config, updated
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config
 from newkind.trainer.passes import embed
-from newkind.trainer.pipeline import learn
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import init_distributed
+from newkind.trainer.runtime.metrics import Metrics
+from newkind.trainer.sample import read_sample
 
 BASELINES = ("k-means", "ss-k-means")  # on the frozen features
 
@@ -100,6 +100,7 @@ class Trial:
             "model.image_size": self.images.pixels,
             "objective.recipe": "simgcd" if self.method in BASELINES else self.method,
             "train.seed": self.seed,
+            "train.trackers": [],
             "output": output,
         }
         return build_config({}, values | self.values)
@@ -108,21 +109,25 @@ class Trial:
         with tempfile.TemporaryDirectory() as run:
             config = self._config(work, run)
             _pack_once(self.images.folder, config.data.shards)
-            data = inputs.open_training_set(config, world_size=1)
+            dataset, world = inputs.open_shards(config.data), init_distributed(timeout_seconds=60)
+            groups = auto.choose_groups(config, dataset, world)
+            data = inputs.open_training_set(config, dataset, groups, world.size)
             classes = self.images.true_classes(data.dataset)
             rows = chosen_rows(self.pile, classes, data.dataset.labels)
             data = dataclasses.replace(data, rows=rows)
             if self.count is not None:
                 given = round(self.count * (int(classes[rows].max()) + 1))
                 config = updated(config, {"model.classes": given})
-            found, count = (self._clustered if self.method in BASELINES else _trained)(config, data)
+            found, count = (self._clustered if self.method in BASELINES else _trained)(
+                config, data, world
+            )
 
         truth, old = classes[data.pile(rows)], len(data.dataset.classes)
         return matched_accuracy(truth, found, truth < old)._asdict() | {"classes": count}
 
-    def _clustered(self, config: Config, data: TrainingSet) -> tuple[np.ndarray, int]:
+    def _clustered(self, config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:
         """The pile's clusters. A baseline needs no calibration, so it gets every label."""
-        world, (prefix, tail) = World(), inputs.load_backbone(config.model)
+        prefix, tail = inputs.load_backbone(config.model).to(world.device)
         feed = auto.choose_feed(config, data, prefix, world)
         feed.prepare(world)
         features = embed(tail, feed.centre_views(data.rows), len(data.rows), world)
@@ -149,21 +154,22 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _trained(config: Config, data: TrainingSet) -> tuple[np.ndarray, int]:
-    world = init_distributed(timeout_seconds=60)
-    backbone = inputs.load_backbone(config.model).to(world.device)
-    folder = RunFolder(Path(config.output))
-    learn(
-        config,
-        Record(inputs=inputs.fingerprints(data, backbone, world)),
-        data,
-        backbone,
-        folder,
-        world,
+def _trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:
+    """The stages of `pipeline.learn`, up to the classifier."""
+    config, (prefix, tail) = auto.choose_view(config, data, world)
+    feed = auto.choose_feed(config, data, prefix, world)
+    feed.prepare(world)
+    sample = read_sample(data, feed, tail, config.train.seed, world)
+    frozen = auto.choose_features(config, data, sample, world)
+    config = auto.resolve(
+        config, data, feed, frozen, auto.count_classes(config, data, frozen, world)
     )
-    results = Results(folder.path)
-    found = [
-        (b.embeddings @ results.prototypes.T).argmax(1)[b.images["label"] < 0]
-        for b in results.blocks()
-    ]
-    return np.concatenate(found), len(results.prototypes)
+    trainer = assembly.build_trainer(config, data, feed, tail, world, frozen)
+    assembly.run_trainer(trainer, config, data, feed, Metrics(), resumed=None)
+    final = finish.final_classifier(config.objective, feed, frozen, tail, trainer.student, world)
+
+    pile = data.pile(data.rows)
+    embeddings = embed(final.model.tail, feed.centre_views(pile), len(pile), world).numpy()
+    if final.pooled:
+        embeddings = group_means(embeddings, data.group_of(pile))
+    return (embeddings @ final.prototypes.T).argmax(axis=1), config.model.classes

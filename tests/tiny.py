@@ -137,6 +137,6 @@ def open_feed(values):
     from newkind.trainer.runtime.distributed import World
 
     config = build_config({}, values)
-    data = inputs.open_training_set(config, world_size=1)
+    data = inputs.open_training_set(config, inputs.open_shards(config.data), "none", world_size=1)
     prefix, tail = inputs.load_backbone(config.model)
     return config, data, tail, choose_feed(config, data, prefix, World())

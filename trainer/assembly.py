@@ -1,5 +1,6 @@
 """Putting a trainer together from the config: new, or as a checkpoint left it."""
 
+import copy
 import logging
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from newkind.runs.training_set import TrainingSet
+from newkind.trainer import start
+from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.memory.memory import build_memory
@@ -21,7 +24,6 @@ from newkind.trainer.runtime.checkpoint import Checkpoint, Checkpointer
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, is_launched
 from newkind.trainer.runtime.metrics import Metrics, Monitor
-from newkind.trainer.start import Start
 from newkind.trainer.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -33,8 +35,9 @@ def build_trainer(
     feed: Feed,
     tail: Tail,
     world: World,
-    origin: Start | Checkpoint,
+    origin: FrozenClustering | Checkpoint,
 ) -> Trainer:
+    """`tail` is the pretrained one, and stays so: the student trains a copy."""
     if isinstance(origin, Checkpoint):
         student = restored_student(config, tail, origin.weights())
         trainer = _trainer(config, data, feed, student, world)
@@ -42,14 +45,16 @@ def build_trainer(
         log.info("Resuming at step %d of %d.", trainer.step, trainer.total_steps)
         return trainer
 
-    count = len(data.clusters(config.model.classes))
-    trainer = _trainer(config, data, feed, _student(config, tail, origin.prototypes(count)), world)
-    if config.objective.prior_power:
-        trainer.memory.expect(origin.sizes(count))
-    if trainer.memory.prior.power:
-        log.info("The classes look unequal, so the clusters' sizes are left free.")
+    count, objective = len(data.clusters(config.model.classes)), config.objective
+    prototypes = world.wait_for_main(
+        lambda: start.first_prototypes(
+            origin, count, objective, config.train.seed, later_round=data.previous is not None
+        )
+    )
+    trainer = _trainer(config, data, feed, _student(config, tail, prototypes), world)
+    start.set_prior(trainer.memory, origin, objective, len(data.rows), world)
     regroup(trainer, data, feed)
-    origin.fill_banks(trainer.memory, trainer.student.classifier)
+    start.fill_banks(trainer.memory, trainer.student, feed, world)
     return trainer
 
 
@@ -95,7 +100,7 @@ def _student(config: Config, tail: Tail, prototypes: Tensor) -> Student:
     with torch.random.fork_rng(devices=[]):  # the only use of torch's global generator
         torch.default_generator.manual_seed(config.train.seed)
         return Student(
-            tail,
+            copy.deepcopy(tail),
             prototypes,
             hidden=int(config.model.hidden_size),
             projection=config.model.projection_size,
@@ -119,6 +124,7 @@ def _trainer(
             world,
             queue=needs(config.objective, "queue"),
             banks=needs(config.objective, "banks"),
+            groups=None if data.groups is None else torch.from_numpy(data.groups).to(device),
         ),
         world,
         is_new=torch.tensor([cluster.status == "new" for cluster in clusters], device=device),

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,86 +15,144 @@ from newkind.datasets.dataset import Dataset
 from newkind.datasets.manifest import SKIPPED
 from newkind.review.report.page import write_report
 from newkind.runs import assignments, results
+from newkind.runs.candidates import write_candidates
 from newkind.runs.rounds import following_members
 from newkind.runs.training_set import TrainingSet
+from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.export.onnx_model import MIN_AGREEMENT, export_model
-from newkind.trainer.model.network import Network, Student
-from newkind.trainer.passes import embed, nearest_prototypes
+from newkind.trainer.model.backbone import Backbone, Tail
+from newkind.trainer.model.network import Classifier, Network, Student
+from newkind.trainer.model.readout import Readout
+from newkind.trainer.passes import embed, gathered, nearest_prototypes
+from newkind.trainer.readout import fit_readout
 from newkind.trainer.runtime.distributed import World
 
 log = logging.getLogger(__name__)
+
+
+class Final(NamedTuple):
+    """The classifier that is served."""
+
+    model: Classifier
+    prototypes: np.ndarray
+    readout: results.ReadoutWeights | None
+    pooled: bool  # whether a group's images are assigned as one
+
+
+def final_classifier(
+    objective: Objective,
+    feed: Feed,
+    frozen: FrozenClustering,
+    pretrained: Tail,
+    student: Student,
+    world: World,
+) -> Final:
+    readout, prototypes = None, student.classifier.prototypes.detach().cpu().numpy()
+    if objective.readout:
+        own = np.intersect1d(feed.rows, frozen.sample.rows)
+        blocks = feed.centre_views(own)
+        embedded = embed(student.tail, blocks, len(own), world, "Fitting the readout")
+        trained = gathered(own, embedded, world).numpy()
+        readout, prototypes = world.wait_for_main(
+            lambda: fit_readout(frozen, trained, prototypes, anchored=objective.is_anchored)
+        )
+    model = _classifier(pretrained, student, readout, prototypes).to(world.device)
+    return Final(model, prototypes, readout, world.wait_for_main(lambda: frozen.pooled))
 
 
 def write_results(
     config: ResolvedConfig,
     data: TrainingSet,
     feed: Feed,
-    student: Student,
+    final: Final,
     class_count: results.ClassCount | None,
     world: World,
 ) -> None:
-    """Each rank embeds its own images.
+    """Each rank embeds its own images."""
+    run, objective = Path(config.output).expanduser(), config.objective
+    model, prototypes, readout, pooled = final
 
-    The pile goes from its bytes through the full-precision model, as it would when served.
-    Labelled images get no assignment, so their cached centre views will do.
-    """
-    run, tail = Path(config.output).expanduser(), student.tail
-    given, pile = data.given, data.pile(feed.rows)
-    labelled = feed.rows[given[feed.rows] >= 0]
-    exact = dataclasses.replace(feed.encoder, bf16=False)
-    embeddings = [
-        embed(tail, feed.centre_views(labelled), len(labelled), world, "Embedding labelled images"),
-        embed(tail, exact.centre_views(pile), len(pile), world, "Sorting the pile"),
-    ]
-    rows = np.concatenate([labelled, pile])
-    images = np.empty(len(rows), results.IMAGE_FIELDS)
-    images["row"], images["digest"], images["label"] = rows, data.dataset.digests[rows], given[rows]
-    images["held_out"] = (given[rows] >= 0) & (data.labels[rows] < 0)
-    paths = [data.dataset.path(row) for row in rows.tolist()]
-    own = torch.cat(embeddings).numpy()
-    block = results.Block(images, paths, own, rows, own)
-    world.on_each(lambda: results.write_part(run, world.rank, block))
-
-    prototypes = student.classifier.prototypes.detach().cpu().numpy()
+    grouped = data.groups is not None
+    block = _embedded(data, feed, model, world)
+    world.on_each(lambda: results.write_part(run, world.rank, block, grouped=grouped))
     summary = results.Summary(
         run_id=hashlib.sha256(prototypes.tobytes()).hexdigest()[:12],
         shards=_as_seen_from(run, data.dataset.location),
         backbone=config.model.backbone,
         preprocessing=feed.encoder.views.preprocessing,
-        clusters=_final_clusters(config.model.classes, data, feed, student, world),
+        clusters=_final_clusters(config.model.classes, data, feed, model, world),
         class_count=class_count,
         previous_run=str(data.previous.resolve()) if data.previous else None,
-        temperature=config.objective.student_temperature,
+        temperature=objective.student_temperature,
         parts=world.size,
+        grouped=grouped,
+        pooled=grouped and pooled,
+        readout=objective.readout,
     )
-    world.on_main(lambda: results.write_summary(run, summary, prototypes))
+    world.wait_for_main(lambda: results.write_summary(run, summary, prototypes, readout))
+
+
+def _classifier(
+    pretrained: Tail,
+    student: Student,
+    readout: results.ReadoutWeights | None,
+    prototypes: np.ndarray,
+) -> Classifier:
+    if readout is None:
+        return student
+    return Classifier(Readout(pretrained, student.tail, readout), torch.from_numpy(prototypes))
+
+
+def _embedded(data: TrainingSet, feed: Feed, model: Classifier, world: World) -> results.Block:
+    """The pile goes from its bytes through the full-precision model, as it would when served.
+
+    Labelled images get no assignment, so their cached centre views will do.
+    """
+    given, pile, tail = data.given, data.pile(feed.rows), model.tail
+    labelled = feed.rows[given[feed.rows] >= 0]
+    exact = dataclasses.replace(feed.encoder, bf16=False)
+    parts = [
+        embed(tail, feed.centre_views(labelled), len(labelled), world, "Embedding labelled images"),
+        embed(tail, exact.centre_views(pile), len(pile), world, "Sorting the pile"),
+    ]
+    rows, embeddings = np.concatenate([labelled, pile]), torch.cat(parts).numpy()
+    images = np.empty(len(rows), results.IMAGE_FIELDS)
+    images["row"], images["digest"], images["label"] = rows, data.dataset.digests[rows], given[rows]
+    images["held_out"] = (given[rows] >= 0) & (data.labels[rows] < 0)
+    paths = [data.dataset.path(row) for row in rows.tolist()]
+    return results.Block(images, paths, embeddings, data.group_of(rows), embeddings)
 
 
 def _final_clusters(
-    classes: int, data: TrainingSet, feed: Feed, student: Student, world: World
+    classes: int, data: TrainingSet, feed: Feed, model: Classifier, world: World
 ) -> tuple[Cluster, ...]:
     members = feed.rows[data.hints[feed.rows] != data.labels[feed.rows]]  # of unnamed clusters
-    own = np.stack(
-        [data.hints[members], nearest_prototypes(student, feed.centre_views(members), world)]
-    )
+    nearest = nearest_prototypes(model, feed.centre_views(members), world)
+    own = np.stack([data.hints[members], nearest])
     earlier, now = np.concatenate(world.all_gather_object(own), axis=1)
     return following_members(data.clusters(classes), earlier, now)
 
 
-def publish(run: Path, config: Config, network: Network, dataset: Dataset) -> None:
+def publish(
+    run: Path, config: Config, backbone: Backbone, student: Student, dataset: Dataset
+) -> None:
     """Write what people and servers read. The report comes last, and marks the run finished."""
     found = results.Results(run)
     log.info("Exporting the model...")
     # Packing shuffles, so the first images are a fair sample, and they lie in one shard.
     rows = np.flatnonzero(dataset.labels < 0)[: config.export.check_images]
     samples = Views(dataset, found.summary.preprocessing, flip=False).numbered(rows)
+    model = _classifier(backbone.tail, student, found.readout, found.prototypes)
+    network = Network(backbone.prefix, model)
     card = export_model(network.cpu().eval(), found, samples, precisions=config.export.precisions)
     _say_precisions(card)
     assignments.write_assignments(found, card)
     write_table(run / SKIPPED, ("path", "reason"), dataset.skipped)
+    write_candidates(found)
     write_report(found, card, dataset)
 
 

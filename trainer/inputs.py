@@ -8,8 +8,9 @@ from newkind.core.errors import UserError
 from newkind.datasets.benchmark_sets import BENCHMARKS
 from newkind.datasets.dataset import Dataset, NoShards
 from newkind.runs.folder import Inputs
+from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
-from newkind.runs.training_set import TrainingSet, first_round
+from newkind.runs.training_set import TrainingSet, first_round, with_groups
 from newkind.trainer.config.loading import suggestion
 from newkind.trainer.config.schema import Config, Data, Model
 from newkind.trainer.data.sampler import require_usable_batch
@@ -32,7 +33,7 @@ def require_usable(config: Config) -> None:
     if not any(config.objective.weights.values()):
         raise UserError("Every weight in objective.weights is 0. Give some term a weight.")
     zero_stage = config.deepspeed.get("zero_optimization", {}).get("stage")
-    if zero_stage and needs(config.objective, "groups"):
+    if zero_stage and needs(config.objective, "clusters"):
         raise UserError(
             "CiPR sets the prototypes between epochs, which ZeRO 1 and 2 would undo. "
             "Remove deepspeed.zero_optimization.stage."
@@ -57,8 +58,9 @@ def open_shards(data: Data) -> Dataset:
         ) from error
 
 
-def open_training_set(config: Config, world_size: int) -> TrainingSet:
-    dataset = open_shards(config.data)
+def open_training_set(
+    config: Config, dataset: Dataset, groups: Source, world_size: int
+) -> TrainingSet:
     dataset.check()
     if not (dataset.labels < 0).any():
         raise UserError(
@@ -73,12 +75,12 @@ def open_training_set(config: Config, world_size: int) -> TrainingSet:
     if isinstance(config.model.classes, int):
         data.clusters(config.model.classes)
     require_usable_batch(config.train.batch_size, len(data.rows), world_size)
-    return data
+    return with_groups(data, groups, share, seed)
 
 
 def load_backbone(model: Model) -> Backbone:
-    vit = load_vit(model.backbone, model.image_size)
-    backbone = split(vit, image_size=model.image_size, trained_blocks=model.trained_blocks)
+    vit = load_vit(model.backbone, model.pixels)
+    backbone = split(vit, image_size=model.pixels, trained_blocks=model.trained_blocks)
     require_exportable(backbone.prefix, backbone.tail)
     return backbone
 

@@ -1,6 +1,6 @@
 """Passes over a rank's images that change nothing. All ranks call them together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,23 +9,39 @@ from torch import Tensor
 
 from newkind.core.progress import progress
 from newkind.trainer.model.backbone import Tail
-from newkind.trainer.model.network import Student, unit
+from newkind.trainer.model.network import Classifier, unit
+from newkind.trainer.model.readout import Readout
 from newkind.trainer.runtime.distributed import World
 
 
 @torch.no_grad()
-def embed(
-    tail: Tail, blocks: Iterator[Tensor], images: int, world: World, name: str | None = None
+def map_tokens(
+    work: Callable[[Tensor], Tensor],
+    blocks: Iterator[Tensor],
+    shape: tuple[int, ...],
+    world: World,
+    name: str | None = None,
 ) -> Tensor:
-    """Run blocks of tokens through the tail: [images, D] on the CPU. A name shows progress."""
-    embeddings, done = torch.empty(images, tail.width), 0
-    with progress(name, images) if name else nullcontext() as task:
+    """The results for all blocks, end to end on the CPU. A name shows progress."""
+    results, done = torch.empty(shape), 0
+    with progress(name, shape[0]) if name else nullcontext() as task:
         for tokens in world.in_lockstep(blocks):
-            embeddings[done : done + len(tokens)] = unit(tail(tokens.float()))
+            results[done : done + len(tokens)] = work(tokens.float())
             done += len(tokens)
             if task:
                 task.advance(len(tokens))
-    return embeddings
+    return results
+
+
+def embed(
+    tail: Tail | Readout,
+    blocks: Iterator[Tensor],
+    images: int,
+    world: World,
+    name: str | None = None,
+) -> Tensor:
+    """[images, D] of unit length."""
+    return map_tokens(lambda tokens: unit(tail(tokens)), blocks, (images, tail.width), world, name)
 
 
 def gathered(rows: np.ndarray, features: Tensor, world: World) -> Tensor:
@@ -35,8 +51,8 @@ def gathered(rows: np.ndarray, features: Tensor, world: World) -> Tensor:
 
 
 @torch.no_grad()
-def nearest_prototypes(student: Student, blocks: Iterator[Tensor], world: World) -> np.ndarray:
+def nearest_prototypes(model: Classifier, blocks: Iterator[Tensor], world: World) -> np.ndarray:
     best: list[int] = []
     for tokens in world.in_lockstep(blocks):
-        best += student.classifier(unit(student.tail(tokens.float()))).argmax(dim=1).tolist()
+        best += model.classifier(unit(model.tail(tokens.float()))).argmax(dim=1).tolist()
     return np.array(best, int)

@@ -13,13 +13,13 @@ from newkind.trainer.config import auto, saved
 from newkind.trainer.config.loading import updated
 from newkind.trainer.config.schema import Config
 from newkind.trainer.model.backbone import Backbone
-from newkind.trainer.model.network import Network, Student
+from newkind.trainer.model.network import Student
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.claim import claimed
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import init_distributed, naming_lost_contact
 from newkind.trainer.runtime.metrics import Metrics
-from newkind.trainer.start import Start
+from newkind.trainer.sample import read_sample
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +29,20 @@ def train(config: Config) -> None:
     with naming_lost_contact(config.train.timeout_seconds):
         world = init_distributed(timeout_seconds=config.train.timeout_seconds)
         inputs.require_usable(config)
-        data = inputs.open_training_set(config, world.size)
-        backbone = inputs.load_backbone(config.model).to(world.device)
+        folder, dataset = RunFolder(Path(config.output)), inputs.open_shards(config.data)
+        config = saved.recall(folder, config, world)
+        groups = auto.choose_groups(config, dataset, world)
+        data = inputs.open_training_set(config, dataset, groups, world.size)
+        config, backbone = auto.choose_view(config, data, world)
         fingerprints = inputs.fingerprints(data, backbone, world)
 
-        with claimed(Path(config.output), world) as folder:
-            config, record = saved.resume(folder, config, fingerprints, world)
+        with claimed(folder.path, world):
+            record = world.on_main(lambda: saved.record_for(folder, config, fingerprints))
             if not world.on_main(lambda: folder.is_finished):
                 student = learn(config, record, data, backbone, folder, world)
-                if world.is_main:
-                    network = Network(backbone.prefix, student)
-                    finish.publish(folder.path, config, network, data.dataset)
+                world.wait_for_main(
+                    lambda: finish.publish(folder.path, config, backbone, student, dataset)
+                )
             log.info("Finished. %s has assignments.csv, report.html and model/.", folder.path)
 
 
@@ -60,20 +63,25 @@ def learn(
     metrics, port = Metrics(), asked.train.metrics_port if world.is_main else None
     with metrics.served(asked.train.metrics_host, port):
         feed.prepare(world)
-        start = Start(asked, data, feed, backbone.tail, world)
-        if count := auto.count_classes(asked, start):
+        sample = read_sample(data, feed, backbone.tail, asked.train.seed, world)
+        frozen = auto.choose_features(asked, data, sample, world)
+        if count := auto.count_classes(asked, data, frozen, world):
             record = record.model_copy(update={"class_count": count})
-        config = auto.resolve(asked, feed, count)
+        config = auto.resolve(asked, data, feed, frozen, count)
         world.on_main(lambda: saved.save(folder, asked, config, record))
 
-        trainer = assembly.build_trainer(config, data, feed, backbone.tail, world, resumed or start)
-        del start  # its features are as large as the memory bank
+        trainer = assembly.build_trainer(
+            config, data, feed, backbone.tail, world, resumed or frozen
+        )
         if trainer.step < trainer.total_steps:
             world.on_main(lambda: Results.withdraw(folder.path))  # left by a damaged checkpoint
             assembly.run_trainer(trainer, config, data, feed, metrics, resumed)
 
     if not world.on_main(lambda: Results.exist(folder.path)):
-        finish.write_results(config, data, feed, trainer.student, record.class_count, world)
+        final = finish.final_classifier(
+            config.objective, feed, frozen, backbone.tail, trainer.student, world
+        )
+        finish.write_results(config, data, feed, final, record.class_count, world)
     return trainer.student
 
 
@@ -86,12 +94,12 @@ def export(run: Path, overrides: dict[str, Any]) -> None:
         last = checkpoint.newest(folder.path, World())
         if last is None or len(last.index.history) < config.train.epochs:
             raise UserError(f"{run} lacks its last checkpoint. Run its training command again.")
-        prefix, tail = inputs.load_backbone(config.model)
-        if prefix.fingerprint() != folder.record().inputs.backbone:
+        backbone = inputs.load_backbone(config.model)
+        if backbone.prefix.fingerprint() != folder.record().inputs.backbone:
             raise UserError(
                 f"{config.model.backbone} no longer has the weights that {run} was trained on. "
                 "Give the earlier ones with --set model.backbone=FOLDER."
             )
-        network = Network(prefix, assembly.restored_student(config, tail, last.weights()))
-        finish.publish(folder.path, config, network, inputs.open_shards(config.data))
+        student = assembly.restored_student(config, backbone.tail, last.weights())
+        finish.publish(folder.path, config, backbone, student, inputs.open_shards(config.data))
     log.info("Wrote %s.", folder.path / "model")

@@ -14,14 +14,15 @@ from newkind.core.cache_folder import cache_root
 from newkind.core.images import decode
 from newkind.core.progress import duration
 from newkind.datasets.dataset import Dataset
+from newkind.runs.groups import DESCRIPTIONS
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer.config.schema import Config
+from newkind.trainer.config.schema import FULL_SIZE, SMALL_SIZE, Config
 from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.model.backbone import Tail
 from newkind.trainer.runtime.distributed import World
 
-SMALL_PIXELS, SMALL_SIZE, FULL_SIZE = 128, 112, 224  # both sizes suit patches of 14 and of 16
+SMALL_PIXELS = 128
 MANY_FOR_A_CPU = 10_000  # images; above it a CPU gets the small size and the fewest views
 BATCH, LEAST_BATCH, LEAST_STEPS_AN_EPOCH = 128, 16, 4
 EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 30, 5, 200
@@ -51,7 +52,9 @@ def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
         epochs = max(LEAST_EPOCHS, min(epochs, MOST_CPU_STEPS // steps))
     return {
         "model.backbone": "facebook/dinov2-base" if gpus else "facebook/dinov2-small",
-        "model.image_size": SMALL_SIZE if small or sparing else FULL_SIZE,
+        "model.image_size": SMALL_SIZE if sparing else "auto" if small else FULL_SIZE,
+        "data.framing": "auto",
+        "data.flip": "auto",
         "data.cached_views": 2 if sparing else "auto",
         "train.batch_size": batch,
         "train.epochs": epochs,
@@ -81,8 +84,10 @@ def describe(config: Config, data: TrainingSet, feed: Feed, tail: Tail, world: W
     rows = {
         "data": f"{labelled:,} labelled images of {len(data.dataset.classes):,} classes, and "
         f"{pile:,} unlabelled",
+        "groups": _groups(data),
         "machine": f"{machine}, {'bf16' if encoder.bf16 else 'fp32'}",
-        "backbone": f"{config.model.backbone} at {config.model.image_size} px",
+        "backbone": f"{config.model.backbone} at {config.model.image_size} px, "
+        f"{config.data.framing} framing, {'with' if config.data.flip else 'no'} flips",
         "classes": "to be estimated" if config.model.classes == "auto" else config.model.classes,
         "training": f"recipe {config.objective.recipe}, {train.epochs} epochs of "
         f"{steps_per_epoch} batches of {train.batch_size}",
@@ -90,6 +95,17 @@ def describe(config: Config, data: TrainingSet, feed: Feed, tail: Tail, world: W
         "expected": f"about {duration(round(seconds + EXPORT_SECONDS, -1))} (an estimate)",
     }
     return "\n".join(["Plan", *(f"  {name:<10}{value}" for name, value in rows.items())])
+
+
+def _groups(data: TrainingSet) -> str:
+    if data.groups is None:
+        return "none" if data.source == "none" else "none found (data.groups sets where to look)"
+    sizes = np.bincount(data.groups)
+    sizes = sizes[sizes > 1]
+    return (
+        f"{len(sizes):,}, {DESCRIPTIONS[data.source]}, with {sizes.sum():,} images "
+        "(data.groups overrules this)"
+    )
 
 
 def _timed(encoder: Encoder, tail: Tail, batch_size: int) -> tuple[float, float]:

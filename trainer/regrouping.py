@@ -20,7 +20,7 @@ def regroup(trainer: Trainer, data: TrainingSet, feed: Feed) -> None:
 
     The method clusters all images at once, so unlike the other recipes it gathers all features.
     """
-    if not needs(trainer.objective, "groups"):
+    if not needs(trainer.objective, "clusters"):
         return
     world, device = trainer.world, trainer.world.device
     own = embed(trainer.student.tail, feed.centre_views(feed.rows), len(feed.rows), world)
@@ -37,7 +37,7 @@ def regroup(trainer: Trainer, data: TrainingSet, feed: Feed) -> None:
     members, prototypes = world.on_main(cluster)
     groups = torch.full((len(data.labels),), -1)
     groups[data.rows] = members
-    trainer.memory.groups = groups.to(device)
+    trainer.memory.clusters = groups.to(device)
     classifier.weight.copy_(trainer.objective.prototype_norm * prototypes)
     if trainer.step == 0 and trainer.student.debiased:
         trainer.student.debiased.classifier.weight.copy_(classifier.weight)

@@ -15,7 +15,7 @@ from newkind.core.versions import parse_versioned
 from newkind.runs.results import FOLDER as RESULTS
 from newkind.runs.results import ClassCount, Results
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no groups, anchored prior or readout
 CHECKPOINTS = "checkpoints"
 CONFIG = "config.json"
 _RECORD = "run.json"

@@ -71,13 +71,15 @@ def column_scales(points: np.ndarray) -> np.ndarray:
 
 def flattening(scatter: np.ndarray, shrink: float = SHRINK) -> np.ndarray:
     """[D, D] the map after which the scatter is about the same in all directions."""
-    variances, directions = np.linalg.eigh(scatter)
-    return directions / np.sqrt(variances.clip(0) / max(variances.mean(), 1e-12) + shrink)
+    variances, directions = np.linalg.eigh(scatter.astype(float))
+    relative = variances.clip(0) / max(variances.mean(), 1e-12)
+    return (directions / np.sqrt(relative + shrink)).astype(np.float32)
 
 
 def principal(centred: np.ndarray, components: int) -> np.ndarray:
     """[D, components] the directions of most variance."""
-    return np.linalg.eigh(centred.T @ centred).eigenvectors[:, -components:]
+    directions = np.linalg.eigh((centred.T @ centred).astype(float)).eigenvectors
+    return directions[:, -components:].astype(np.float32)
 
 
 def whitening(
@@ -96,7 +98,7 @@ def whitening(
     reduced = reduction(points)
     near = nearest(unit(reduced), NEIGHBOURS, groups)
     nuisances = [(reduced[:, None] - reduced[near]).reshape(-1, reduced.shape[1])]
-    if labels is not None:
+    if labels is not None and (labels >= 0).any():
         known = reduced[labels >= 0]
         nuisances.append(known - group_means(known, labels[labels >= 0]))
     flat = flattening(np.sum([d.T @ d / max(np.square(d).sum(), 1e-12) for d in nuisances], axis=0))

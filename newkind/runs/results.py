@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,8 +18,9 @@ from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
+from newkind.runs.geometry import sums, unit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no groups or readout
 FOLDER = "results"
 BLOCK_ROWS = 8192
 _SUMMARY = "summary.json"
@@ -53,6 +55,19 @@ class Summary(BaseModel, frozen=True):
     parts: int
     temperature: float = TRAINING_TEMPERATURE  # that the scores were fitted at
     grouped: bool = False  # whether some images share a group
+    pooled: bool = False  # whether a group shows one thing, and is assigned as one
+    readout: bool = False
+
+
+class ReadoutWeights(NamedTuple):
+    """How the served network turns frozen and trained features into its embedding."""
+
+    columns: np.ndarray  # which of the class token (0) and the middle blocks it reads
+    mean: np.ndarray
+    matrix: np.ndarray
+
+
+_READOUT = [f"readout.{name}.npy" for name in ReadoutWeights._fields]
 
 
 class _Paths(BaseModel):
@@ -105,6 +120,13 @@ class Results:
         prototypes: np.ndarray = np.load(self._folder / "prototypes.npy")
         return prototypes
 
+    @property
+    def readout(self) -> ReadoutWeights | None:
+        """None where the embeddings are the trained tail's own."""
+        if not self.summary.readout:
+            return None
+        return ReadoutWeights(*(np.load(self._folder / file) for file in _READOUT))
+
     def blocks(self) -> Iterator[Block]:
         """Every image once, labelled ones included."""
         for part in range(self.summary.parts):
@@ -114,12 +136,13 @@ class Results:
             groups, pooled = images["row"], embeddings
             if self.summary.grouped:
                 groups = np.load(f"{stem}.groups.npy")
+            if self.summary.pooled:
                 pooled = np.load(f"{stem}.pooled.npy", mmap_mode="r")
             paths = _Paths.model_validate_json(Path(f"{stem}.paths.json").read_bytes()).paths
             for start in range(0, len(images), BLOCK_ROWS):
                 rows = slice(start, start + BLOCK_ROWS)
                 own = np.array(embeddings[rows])
-                shared = np.array(pooled[rows]) if self.summary.grouped else own
+                shared = np.array(pooled[rows]) if self.summary.pooled else own
                 yield Block(images[rows], paths[rows], own, groups[rows], shared)
 
 
@@ -130,14 +153,35 @@ def write_part(run: Path, part: int, block: Block, *, grouped: bool = False) -> 
     _save_array(Path(f"{stem}.embeddings.npy"), block.embeddings)
     if grouped:
         _save_array(Path(f"{stem}.groups.npy"), block.groups)
-        _save_array(Path(f"{stem}.pooled.npy"), block.pooled)
     write_text(Path(f"{stem}.paths.json"), _Paths(paths=block.paths).model_dump_json())
 
 
-def write_summary(run: Path, summary: Summary, prototypes: np.ndarray) -> None:
+def write_summary(
+    run: Path, summary: Summary, prototypes: np.ndarray, readout: ReadoutWeights | None = None
+) -> None:
     """Complete the results, once every part is written."""
     _save_array(run / FOLDER / "prototypes.npy", prototypes)
+    for file, array in zip(_READOUT, readout or (), strict=False):
+        _save_array(run / FOLDER / file, array)
+    if summary.pooled:
+        _write_pooled([run / FOLDER / f"part-{part:05d}" for part in range(summary.parts)])
     write_text(run / FOLDER / _SUMMARY, summary.model_dump_json(indent=2))
+
+
+def _write_pooled(stems: list[Path]) -> None:
+    """A group's images may lie in any part. Only groups of several are summed."""
+    groups = [np.load(f"{stem}.groups.npy") for stem in stems]
+    names, sizes = np.unique(np.concatenate(groups), return_counts=True)
+    names = names[sizes > 1]
+    totals = np.zeros((len(names), np.load(f"{stems[0]}.embeddings.npy", "r").shape[1]), np.float32)
+    for stem, own in zip(stems, groups, strict=True):
+        shared, embeddings = np.isin(own, names), np.load(f"{stem}.embeddings.npy", mmap_mode="r")
+        totals += sums(embeddings[shared], np.searchsorted(names, own[shared]), len(names))
+    means = unit(totals)
+    for stem, own in zip(stems, groups, strict=True):
+        shared, pooled = np.isin(own, names), np.load(f"{stem}.embeddings.npy")
+        pooled[shared] = means[np.searchsorted(names, own[shared])]
+        _save_array(Path(f"{stem}.pooled.npy"), pooled)
 
 
 def _save_array(path: Path, array: np.ndarray) -> None:

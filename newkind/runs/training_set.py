@@ -1,7 +1,7 @@
 """Which images take part in a run, under which labels, and what its clusters are called."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,10 @@ from newkind.core.card import Cluster, unnamed_label
 from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.joined import Images
+from newkind.runs.groups import Source, find_groups
 
 MAX_HELD_OUT = 2000  # more would not calibrate any better
+MOST_OF_A_CLASS = 0.25  # that whole groups may hold out
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class TrainingSet:
     known: tuple[Cluster, ...]  # the first prototypes; discovery adds the others
     next_id: int
     previous: Path | None = None  # the run of the round before
+    source: Source = "none"  # of the groups
+    groups: np.ndarray | None = None  # each group's first row; None if every image is alone
+
+    def group_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.groups is None else self.groups[rows]
 
     @property
     def known_classes(self) -> int:
@@ -61,6 +68,32 @@ def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> Traini
     return TrainingSet(
         dataset, dataset, np.arange(len(dataset)), given, labels, labels, known, len(known)
     )
+
+
+def with_groups(data: TrainingSet, source: Source, held_out_share: float, seed: int) -> TrainingSet:
+    """Find the groups, and hold out whole ones: a burst's other frames would give it away."""
+    own, alone = find_groups(data.dataset, source), np.arange(len(data.given))
+    groups = np.concatenate([own, alone[len(own) :]])
+    if (groups == alone).all():
+        return replace(data, source=source)
+    labelled = data.given >= 0
+    told = _hold_out_groups(data.given, groups, held_out_share, seed)
+    labels, hints = (np.where(labelled, told, before) for before in (data.labels, data.hints))
+    return replace(data, labels=labels, hints=hints, source=source, groups=groups)
+
+
+def _hold_out_groups(given: np.ndarray, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A group may be larger than its class's share, so the classes share one quota."""
+    labelled, labels = np.flatnonzero(given >= 0), given.copy()
+    labelled = labelled[np.argsort(groups[labelled], kind="stable")]
+    members = np.split(labelled, np.flatnonzero(np.diff(groups[labelled])) + 1)
+    quota = min(int(share * len(labelled)), MAX_HELD_OUT)
+    spare = np.bincount(given[labelled]) * max(share, MOST_OF_A_CLASS)
+    for index in np.random.default_rng(seed).permutation(len(members))[: 4 * quota]:
+        taken = np.bincount(given[rows := members[index]], minlength=len(spare))
+        if len(rows) <= quota and (taken <= spare).all():
+            labels[rows], quota, spare = -1, quota - len(rows), spare - taken
+    return labels
 
 
 def old_clusters(names: Sequence[str], first_id: int) -> tuple[Cluster, ...]:

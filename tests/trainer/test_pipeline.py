@@ -5,9 +5,11 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
+from newkind.datasets.packing import pack
 from newkind.runs.evaluate import evaluate
 from newkind.trainer import pipeline
 from newkind.trainer.config.loading import build_config
@@ -141,3 +143,19 @@ def test_resolved_config_spells_out_the_recipe(finished_run):
     config = json.loads((finished_run / "config.json").read_text())
     assert config["objective"]["weights"]["entropy"] == RECIPES["full"]["weights"]["entropy"]
     assert config["train"]["from"] is None
+
+
+def test_the_frames_of_a_burst_get_one_answer(values, pictures, tmp_path):
+    pile = tmp_path / "pile"
+    for index, file in enumerate(sorted((pictures / "unlabelled").iterdir())):
+        (pile / str(index)).mkdir(parents=True)
+        for frame in range(3):
+            image = Image.open(file)
+            image.paste("grey", (0, 0, 6 * frame, 6 * frame))
+            image.save(pile / f"{index}/{frame}.png")
+    pack(pictures / "labelled", pile, tmp_path / "shards")
+    more = {"data.shards": str(tmp_path / "shards"), "data.groups": "folders", "train.epochs": 1}
+    pipeline.train(build_config({}, values | more))
+    with (tmp_path / "run" / "assignments.csv").open(encoding="utf-8") as file:
+        answers = {(r["path"][:-6], r["cluster"], r["confidence"]) for r in csv.DictReader(file)}
+    assert len(answers) == 48 and len({cluster for _, cluster, _ in answers}) == 4

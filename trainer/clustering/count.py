@@ -2,27 +2,26 @@
 
 All images are clustered into a tree without their labels. The labels then say two things: at
 which height its clusters are what the user calls a class, and which clusters at that height hold
-too few labelled images to be old. docs/class-count.md has the measurements.
+too few labelled images to be old. See docs/objective.md.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
 from scipy.stats import betabinom
-from torch import Tensor
 
 from newkind.core.errors import UserError
 from newkind.kernels import top_k
+from newkind.runs.geometry import nearest, unit
 from newkind.runs.results import ClassCount
 from newkind.trainer.clustering.hierarchy import (
     NEIGHBOURS,
     Tree,
     grow_tree,
-    nearest_rows,
-    unit_length,
 )
 
-COMPONENTS = 96
 TREES = 16
 MAX_NEW_CLASSES = 1500
 HEIGHT_STEP = 0.05
@@ -35,24 +34,33 @@ MIN_EVIDENCE = 4  # a log-likelihood ratio
 SCORE_NAME = "fit of the clusters to the labels"
 
 
-def estimate_classes(features: Tensor, labels: Tensor, *, seed: int) -> ClassCount:
+class Census(NamedTuple):
+    count: ClassCount
+    novel: np.ndarray  # [n] booleans: whether each image lies in a cluster that looks new
+
+
+def take_census(
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray, *, seed: int
+) -> Census:
     """The number of distinct labels, plus the number of new classes among the unlabelled images.
 
     Args:
         features: [n, D]. The search for neighbours takes time in n squared.
         labels: [n]; -1 for an unlabelled image. They may have gaps.
+        groups: [n]. Images of one group are not each other's neighbours.
     """
-    classes = _without_gaps(labels.cpu().numpy())
+    classes = _without_gaps(labels)
     old = int(classes.max()) + 1
     if (classes >= 0).all():
-        return ClassCount(classes=old, score_name=SCORE_NAME, curve=())
-    if (classes >= 0).sum() == old:
+        return Census(ClassCount(classes=old, score_name=SCORE_NAME, curve=()), classes < 0)
+    if not can_count(labels):
         raise UserError(
-            "The number of classes cannot be estimated when no class has two labelled images. "
-            "Label more, or give the number with --classes (model.classes in a config)."
+            "The number of classes cannot be estimated when no class has two labelled images, from "
+            "two groups if there are any. Label more, or give the number with --classes "
+            "(model.classes in a config)."
         )
-    points = _reduced(features.detach().float().cpu().numpy())
-    neighbours = nearest_rows(points)
+    points = unit(features - features.mean(axis=0))
+    neighbours = nearest(points, NEIGHBOURS, groups)
     labelling = _Labelling(points, neighbours, classes)
 
     random = np.random.default_rng(seed)
@@ -60,18 +68,20 @@ def estimate_classes(features: Tensor, labels: Tensor, *, seed: int) -> ClassCou
     tops = [grow_tree(points, neighbours, random).top(finest) for _ in range(TREES)]
     every = np.concatenate([tree.heights for _, tree in tops])
     heights = np.arange(every.max(), every.min() - HEIGHT_STEP, -HEIGHT_STEP)
-    fit, new = np.mean([_read(*top, heights, labelling) for top in tops], axis=0)
-    return _vote(old + new, fit)
+    readings = [_read(*top, heights, labelling) for top in tops]
+    fit, new = (np.mean([reading[i] for reading in readings], axis=0) for i in (0, 1))
+    votes = (fit / max(fit.max(), 1e-9)) ** SHARPNESS + 1e-12
+    chances = [(votes @ r[2])[clusters] for r, (clusters, _) in zip(readings, tops, strict=True)]
+    return Census(_vote(old + new, fit, votes), np.mean(chances, axis=0) > votes.sum() / 2)
+
+
+def can_count(labels: np.ndarray) -> bool:
+    """One label a class cannot say what a class is."""
+    return bool((np.unique_counts(labels[labels >= 0]).counts > 1).any())
 
 
 def _without_gaps(labels: np.ndarray) -> np.ndarray:
     return np.where(labels < 0, -1, np.searchsorted(np.unique(labels[labels >= 0]), labels))
-
-
-def _reduced(features: np.ndarray) -> np.ndarray:
-    """The leading principal components, at unit length."""
-    centred = features - features.mean(axis=0)
-    return unit_length(centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -COMPONENTS:])
 
 
 class _Labelling:
@@ -95,14 +105,15 @@ class _Labelling:
         self.in_pile = visits[1:] > counts
         # A tiny class that the pile lacks has only strangers for neighbours: no guide to its rate.
         by_class = np.where(self.in_pile, by_class, np.maximum(by_class, overall))
-        nearest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
-        self.rates = np.minimum(by_class, 0.95)[self.classes[nearest[:, 0]]]
+        closest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
+        self.rates = np.minimum(by_class, 0.95)[self.classes[closest[:, 0]]]
 
 
 def _read(
     clusters: np.ndarray, tree: Tree, heights: np.ndarray, labelling: _Labelling
-) -> tuple[np.ndarray, np.ndarray]:
-    """The fit, and the number of new clusters, at each of the heights of one tree."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each height of one tree: the fit, the new clusters' number, and each leaf's chance to be
+    in one of them."""
     labelled = np.zeros((clusters.max() + 1, len(labelling.in_pile)))
     np.add.at(labelled, (clusters[labelling.known], labelling.classes), 1)
     labelled = tree.totals(labelled)
@@ -115,8 +126,10 @@ def _read(
     cuts = tree.cuts(heights).astype(float)
     # The more branches there are, the more evidence chance alone gives one of them.
     beyond_doubt = evidence > max(MIN_EVIDENCE, np.log(sizes[-1] / NEIGHBOURS))
-    new = np.maximum(_new_clusters(cuts, evidence), _branches(tree, beyond_doubt))
-    return _fit(cuts, labelled, sizes), new
+    chances = _chances_of_new(cuts, evidence)
+    new = np.maximum(chances.sum(axis=1), _branches(tree, beyond_doubt))
+    of_leaves = tree.inherited(chances.T + beyond_doubt[:, None]).T.clip(max=1)
+    return _fit(cuts, labelled, sizes), new, of_leaves
 
 
 def _fit(cuts: np.ndarray, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -147,19 +160,20 @@ def _evidence_of_new(labelled: np.ndarray, sizes: np.ndarray, rates: np.ndarray)
     return if_new - if_old
 
 
-def _new_clusters(cuts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """[H] the expected number of clusters that are new.
+def _chances_of_new(cuts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """[H, nodes] the chance that each cluster is new.
 
     The share of new clusters is itself fitted, by EM. Where chance explains every thinly labelled
     cluster, it falls to zero.
     """
     height, node = cuts.nonzero()
-    clusters = cuts.sum(axis=1)
+    clusters, cuts = cuts.sum(axis=1), cuts.copy()
     new = clusters / 2
     for _ in range(30):
         prior = logit(np.clip((new - DOUBT) / clusters, 1e-6, 0.99))
-        new = np.bincount(height, expit(evidence[node] + prior[height]))
-    return new
+        cuts[height, node] = chances = expit(evidence[node] + prior[height])
+        new = np.bincount(height, chances)
+    return cuts
 
 
 def _branches(tree: Tree, marked: np.ndarray) -> int:
@@ -174,13 +188,13 @@ def _branches(tree: Tree, marked: np.ndarray) -> int:
     return counts[-1]
 
 
-def _vote(counts: np.ndarray, fit: np.ndarray) -> ClassCount:
+def _vote(counts: np.ndarray, fit: np.ndarray, votes: np.ndarray) -> ClassCount:
     """The median of the heights' counts, weighted by fit.
 
     The heights are evenly spaced, so among equal fits a clustering that lasts long wins.
     """
     order = np.argsort(counts, kind="stable")
-    votes = np.cumsum((fit[order] / max(fit.max(), 1e-9)) ** SHARPNESS)
+    votes = np.cumsum(votes[order])
     chosen = round(counts[order[np.searchsorted(votes, votes[-1] / 2)]])
     curve: dict[int, float] = {}
     for count, score in zip(counts.round().astype(int).tolist(), fit.tolist(), strict=True):

@@ -7,23 +7,15 @@ Bonald et al., 2018). Unlike k-means, that follows a class of any shape.
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.cluster.hierarchy import linkage
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
-from newkind.kernels import top_k
+from newkind.runs.geometry import unit
 
 NEIGHBOURS = 12
 STEADINESS = 4  # the shape of the Gamma noise on the edges' weights
 GAP = 2.0  # in height, between the last merge along an edge and the first along none
-
-
-def nearest_rows(points: np.ndarray, k: int = NEIGHBOURS) -> np.ndarray:
-    """[n, min(k, n - 1)] the other rows closest to each of [n, D] unit vectors, nearest first."""
-    tensor = torch.from_numpy(points)
-    k = min(k, len(points) - 1)
-    return top_k(tensor, tensor, k, exclude=torch.arange(len(points)))[1].numpy()
 
 
 @dataclass(frozen=True)
@@ -51,6 +43,13 @@ class Tree:
             totals[node] = totals[left] + totals[right]
         return totals
 
+    def inherited(self, values: np.ndarray) -> np.ndarray:
+        """[2n - 1, ...] values of the nodes -> [n, ...] their sums above and at each point."""
+        values, points = values.copy(), len(self.merges) + 1
+        for merge in range(len(self.merges) - 1, -1, -1):
+            values[self.merges[merge]] += values[points + merge]
+        return values[:points]
+
     def cuts(self, heights: np.ndarray) -> np.ndarray:
         """[H, 2n - 1] whether each node is a cluster once the merges up to each height are made."""
         born = np.concatenate([np.full(len(self.merges) + 1, -np.inf), self.heights])
@@ -65,18 +64,13 @@ def grow_tree(points: np.ndarray, neighbours: np.ndarray, random: np.random.Gene
     if len(nodes) == 1:
         return Tree(merges, heights)
     # No edge joins the graph's separate parts, so they go on merging by their means' distances.
-    steps = linkage(pdist(unit_length(_membership(parts) @ points)), "average")
+    steps = linkage(pdist(unit(_membership(parts) @ points)), "average")
     nodes = np.concatenate([nodes, len(points) + len(merges) + np.arange(len(steps))])
     distances = np.log(steps[:, 2] + 1e-3)
     return Tree(
         np.concatenate([merges, nodes[steps[:, :2].astype(int)]]),
         np.concatenate([heights, heights[-1] + GAP + 2 * (distances - distances[0])]),
     )
-
-
-def unit_length(vectors: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return (vectors / np.maximum(lengths, 1e-12)).astype(np.float32)
 
 
 def _graph(neighbours: np.ndarray, random: np.random.Generator) -> csr_array:

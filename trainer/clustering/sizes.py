@@ -25,7 +25,6 @@ def estimate_sizes(
     known: int,
     classes: int,
     seed: int,
-    doubt: int = 0,
 ) -> Sizes:
     """Measure the two things that labels pin down: each known class's size, and the new ones' sum.
 
@@ -36,7 +35,6 @@ def estimate_sizes(
         labels: [n], below `known`; -1 for an unlabelled image.
         counted: [n] booleans; false for an image that is there only to place its class.
         classes: known and new together.
-        doubt: by how many classes that count may be wrong.
     """
     new = classes - known
     _, clusters = semi_supervised_kmeans(features, labels, known + SPARE * new, seed=seed, starts=1)
@@ -46,5 +44,5 @@ def estimate_sizes(
 
     # Counts of equally common classes still vary, by as much as their mean.
     spread = math.sqrt(max(float(old.var(correction=0)) - mean_old, 0)) / mean_old
-    gap = abs(math.log((mean_new + 1) / (mean_old + 1))) + (doubt / new if new else 0)
+    gap = abs(math.log((mean_new + 1) / (mean_old + 1)))
     return Sizes(torch.cat([old, torch.full((new,), mean_new)]), known, math.hypot(spread, gap))

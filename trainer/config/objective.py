@@ -67,13 +67,23 @@ class Objective(Section):
     """Weight the mean prediction by the inverse of each image's sampling rate."""
     mean_images_per_class: Amount = 0.0
     """The span of the running mean prediction; 0 is one batch."""
+    anchored_prior: bool = False
+    """On [unequal classes](objective.md#unequal-classes), aim the mean prediction at the sizes that
+    the frozen features give, throughout."""
     prior_power: Share = 0.0
-    """On [unequal classes](objective.md#unequal-classes), aim the mean prediction at last epoch's
-    cluster sizes to at most this power; 0 insists on even sizes."""
+    """0 insists on even sizes. Without `anchored_prior`, the mean prediction aims at last epoch's
+    cluster sizes to at most this power."""
     chance_unevenness: Amount = 0.0
     """The unevenness up to which classes count as equal; 0 always follows the sizes."""
     new_reserve: Share = 0.0
-    """The share of their estimated images that the new classes keep in the prior, together."""
+    """Without `anchored_prior`, the share of their estimated images that the new classes keep."""
+    readout: bool = False
+    """Serve a [classifier on frozen and trained features](objective.md#the-readout), in place of
+    the prototypes that training ends with."""
+
+    @property
+    def is_anchored(self) -> bool:
+        return self.anchored_prior and self.prior_power > 0
 
     @model_validator(mode="after")
     def _queue_can_answer(self) -> Self:
@@ -108,6 +118,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "undo_sampling": True,
         "mean_images_per_class": 12.8,
         "neighbour_temperature": 0.2,
+        "anchored_prior": True,
+        "readout": True,
         "prior_power": 0.9,
         "chance_unevenness": 0.2,
         "new_reserve": 0.4,

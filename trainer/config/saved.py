@@ -23,12 +23,20 @@ FREE_KEYS = (
     "export.precisions",
     "export.check_images",
     "evaluation.truth",
+    "train.trackers",
 )
+# Keys that a run folder of version 1 lacks, with the values of the method that it began with.
+_VERSION_1 = {
+    "data.groups": "none",
+    "model.middle_blocks": [],
+    "objective.anchored_prior": False,
+    "objective.readout": False,
+}
 
 
 def saved_config(folder: RunFolder) -> Config:
-    folder.record()  # checks the format version
-    return load_config(folder.path / CONFIG)
+    first_version, config = folder.record().format_version == 1, load_config(folder.path / CONFIG)
+    return updated(config, _VERSION_1) if first_version else config
 
 
 def inherited(previous: RunFolder) -> dict[str, Any]:
@@ -44,34 +52,35 @@ def save(folder: RunFolder, asked: Config, resolved: Config, record: Record) -> 
     folder.save(updated(resolved, {"data.workers": asked.data.workers}), record)
 
 
-def resume(
-    folder: RunFolder, config: Config, inputs: Inputs, world: World
-) -> tuple[Config, Record]:
-    """`config` with what `auto` chose before, and the run's record. The ranks agree on both."""
-    agreed, record = world.on_main(lambda: _resumed(folder, config, inputs))
-    own = config.flat()
-    return updated(agreed, {k: own[k] for k in ("output", "data.cache", "data.workers")}), record
+def recall(folder: RunFolder, config: Config, world: World) -> Config:
+    """`config` with what `auto` chose when the run began, if it has. The ranks agree on it."""
+
+    def chosen() -> dict[str, Any]:
+        if not folder.has_begun:
+            return {}
+        before, now = saved_config(folder).flat(), config.flat()
+        values = {k: before[k] for k in now if now[k] == "auto" and k not in FREE_KEYS}
+        return values | (_VERSION_1 if folder.record().format_version == 1 else {})
+
+    return updated(config, world.on_main(chosen))
 
 
-def _resumed(folder: RunFolder, config: Config, inputs: Inputs) -> tuple[Config, Record]:
-    if not (folder.path / CONFIG).exists():
-        return config, Record(inputs=inputs)
+def record_for(folder: RunFolder, config: Config, inputs: Inputs) -> Record:
+    """The run's record, or a new one. A run that has begun cannot change."""
+    if not folder.has_begun:
+        return Record(inputs=inputs)
     record, before, now = folder.record(), saved_config(folder).flat(), config.flat()
-    fixed = [key for key in before | now if key not in FREE_KEYS]
-    chosen = {key: before[key] for key in fixed if now.get(key) == "auto" and key in before}
     changes = [
         f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
-        for key in fixed
-        if key not in chosen and before.get(key) != now.get(key)
+        for key in before | now
+        if key not in FREE_KEYS and before.get(key) != now.get(key)
     ] or _changed_inputs(record.inputs, inputs)
-    if not changes:
-        return updated(config, chosen), record
-    if not folder.has_begun:
-        return config, Record(inputs=inputs)
-    raise UserError(
-        f"{folder.path} holds a different run: {'; '.join(changes)}. "
-        "Change that back to go on with it, or use another output folder."
-    )
+    if changes:
+        raise UserError(
+            f"{folder.path} holds a different run: {'; '.join(changes)}. "
+            "Change that back to go on with it, or use another output folder."
+        )
+    return record
 
 
 def _changed_inputs(before: Inputs, now: Inputs) -> list[str]:

@@ -5,8 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from newkind.runs.groups import Source
 from newkind.trainer.config.fields import Amount, Auto, Count, Section, Share, Text, Whole
 from newkind.trainer.config.objective import Objective
+
+SMALL_SIZE, FULL_SIZE = 112, 224  # both suit patches of 14 and of 16
 
 
 class Data(Section):
@@ -20,10 +23,14 @@ class Data(Section):
     workers: Whole | Auto = "auto"
     """Loader processes for each rank. `"auto"` is none on a CPU, and on a GPU the rank's share of
     the cores, up to 16."""
-    framing: Literal["centre", "whole"] = "centre"
-    """`"whole"` fits the whole frame into the square, for subjects near the edge."""
-    flip: bool = True
-    """Mirror half of the views; turn it off for text and digits."""
+    framing: Literal["centre", "whole"] | Auto = "centre"
+    """`"whole"` fits the whole frame into the square, for subjects near the edge. `"auto"`, which
+    `discover` sets, holds a [trial](discover.md#the-trial)."""
+    flip: bool | Auto = True
+    """Mirror half of the views; turn it off for text and digits. `"auto"` as for the framing."""
+    groups: Source | Auto = "auto"
+    """Where [groups](discover.md#groups) come from: `"column"`, `"folders"`, `"times"`, `"copies"`
+    or `"none"`. `"auto"` takes the first that fits the data."""
     held_out_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The share of each class's labelled images (rounded down, 2,000 in all at most) that is
     trained on as unlabelled, to calibrate confidence."""
@@ -31,12 +38,15 @@ class Data(Section):
 
 class Model(Section):
     backbone: Text = "facebook/dinov2-small"
-    """The timm name of any ViT with a class token, a Hugging Face repository in DINOv2's or timm's
-    layout, or a folder in either."""
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
-    """In pixels; a multiple of the backbone's patch size."""
+    """A timm name, a Hugging Face repository or a folder: see [backbones](backbones.md)."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] | Auto = 224
+    """In pixels; a multiple of the backbone's patch size. `"auto"` is 112, unless 224 clearly wins
+    a trial."""
+    middle_blocks: tuple[Count, ...] | Auto = "auto"
+    """Blocks whose mean patch token joins the class token, of those at a quarter, half and three
+    quarters of the backbone's depth. `"auto"` holds a trial."""
     classes: Count | Auto = "auto"
-    """Old plus new; `"auto"` [estimates it](class-count.md)."""
+    """Old plus new; `"auto"` [estimates it](objective.md#the-number-of-classes)."""
     trained_blocks: Count = 1
     """How many of the last blocks train."""
     hidden_size: Count | Auto = "auto"
@@ -44,6 +54,11 @@ class Model(Section):
     2,048."""
     projection_size: Count = 256
     """Of the contrastive projection."""
+
+    @property
+    def pixels(self) -> int:
+        """The image size, or the largest that `auto` may choose."""
+        return FULL_SIZE if self.image_size == "auto" else self.image_size
 
 
 class Train(Section):
@@ -82,6 +97,8 @@ class Train(Section):
     """Serve [Prometheus metrics](monitoring.md) from rank 0 on this port."""
     metrics_host: Text = "127.0.0.1"
     """The address that they are served on."""
+    trackers: tuple[Literal["tensorboard", "mlflow", "wandb"], ...] = ("tensorboard",)
+    """Where each epoch's metrics also go: see [exports](exports.md#training-curves)."""
 
 
 class Export(Section):
@@ -119,9 +136,14 @@ class Config(Section):
 class ResolvedData(Data):
     cached_views: int
     workers: int
+    framing: Literal["centre", "whole"]
+    flip: bool
+    groups: Source
 
 
 class ResolvedModel(Model):
+    image_size: int
+    middle_blocks: tuple[int, ...]
     classes: int
     hidden_size: int
 

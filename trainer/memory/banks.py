@@ -12,9 +12,17 @@ class Banks:
     """One rank's shard. Only candidates and sums of rows travel, however large it is."""
 
     def __init__(
-        self, ids: Tensor, width: int, classes: int, *, momentum: float, world: World
+        self,
+        ids: Tensor,
+        width: int,
+        classes: int,
+        *,
+        momentum: float,
+        world: World,
+        groups: Tensor | None = None,
     ) -> None:
-        """ids: [n], ascending: the images that this rank owns."""
+        """ids: [n], ascending: the images that this rank owns; groups: [n], if they have any."""
+        self._groups = ids if groups is None else groups
         self.ids, self._momentum, self._world = ids, momentum, world
         # M is kept as direction and length, so that searching it is a plain dot product.
         self.directions = torch.zeros(len(ids), width, device=ids.device)
@@ -46,9 +54,9 @@ class Banks:
     def nearest(self, queries: Tensor, exclude: Tensor, k: int) -> Tensor:
         """The ids of the k nearest images on any rank, [Q, k]; -1 where there are too few.
 
-        Every rank passes the same queries, [Q, D].
+        Every rank passes the same queries, [Q, D], and for each the group to `exclude`.
         """
-        scores, slots = top_k(queries, self._searched, k, ids=self.ids, exclude=exclude)
+        scores, slots = top_k(queries, self._searched, k, ids=self._groups, exclude=exclude)
         ids = torch.where(slots >= 0, self.ids[slots], -1)
         if self._world.size == 1:
             return ids

@@ -22,7 +22,7 @@ class Lookup:
     prior: Tensor  # [K] what the mean prediction should be
     queue_neighbours: tuple[Tensor, Tensor] | None  # see Queue.neighbours
     neighbourhood: Tensor | None  # [2, B, K] the mean prediction of the banks' nearest images
-    groups: Tensor | None  # [B] each image's cluster in CiPR's hierarchy
+    clusters: Tensor | None  # [B] each image's cluster in CiPR's hierarchy
 
 
 class Memory:
@@ -34,11 +34,14 @@ class Memory:
         *,
         queue: Queue | None,
         banks: Banks | None,
+        groups: Tensor | None = None,
     ) -> None:
+        """groups: by image id. No search returns an image of the group that it starts from."""
+        self._groups = groups
         self._objective, self.queue, self.banks = objective, queue, banks
-        self.prior = Prior(classes, device)
+        self.prior = Prior(classes, device, anchored=objective.is_anchored)
         self.running_mean = self.prior.shares.clone()
-        self.groups: Tensor | None = None  # by image id; set anew each epoch, if a term needs it
+        self.clusters: Tensor | None = None  # by image id; CiPR's, set anew each epoch
 
     def lookup(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Lookup:
         """Look up the global batch. Nothing changes until `update`."""
@@ -56,7 +59,7 @@ class Memory:
             self.prior.shares,
             self._queue_neighbours(outputs, ids),
             self._neighbourhood(outputs, ids),
-            None if self.groups is None else self.groups[ids],
+            None if self.clusters is None else self.clusters[ids],
         )
 
     @torch.no_grad()
@@ -64,7 +67,7 @@ class Memory:
         """Keep the first view of each image. `own` is this rank's part of the batch."""
         self.running_mean = lookup.running_mean
         if self.queue:
-            self.queue.write(ids, outputs.projections[0])
+            self.queue.write(self._group_of(ids), outputs.projections[0])
         if self.banks:
             self.write_banks(ids[own], outputs.embeddings[0, own], outputs.cosines[0, own])
 
@@ -72,6 +75,10 @@ class Memory:
         assert self.banks is not None
         predictions = (cosines / self._objective.student_temperature).softmax(dim=-1)
         self.banks.write(ids, embeddings, predictions)
+
+    def anchor(self, sizes: Tensor) -> None:
+        self.prior.anchor(sizes)
+        self.running_mean = self.prior.shares.clone()
 
     def expect(self, sizes: Sizes) -> None:
         self.prior.expect(sizes, self._objective)
@@ -83,17 +90,20 @@ class Memory:
         if self.queue:
             state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
             state["queue_written"] = torch.tensor(self.queue.written)
-        if self.groups is not None:
-            state["groups"] = self.groups
+        if self.clusters is not None:
+            state["groups"] = self.clusters
         return state
 
     def load_shared_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.shared_state().items():
             tensor.copy_(state[name])
         if "groups" in state:
-            self.groups = state["groups"].to(self.running_mean.device)
+            self.clusters = state["groups"].to(self.running_mean.device)
         if self.queue:
             self.queue.written = int(state["queue_written"])
+
+    def _group_of(self, ids: Tensor) -> Tensor:
+        return ids if self._groups is None else self._groups[ids]
 
     @torch.no_grad()
     def _queue_neighbours(self, outputs: Outputs, ids: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -101,7 +111,10 @@ class Memory:
         if self.queue is None or self.queue.written < objective.queue_warmup_rows:
             return None
         return self.queue.neighbours(
-            outputs.projections, ids, n=objective.neighbours, m=objective.expanded_neighbours
+            outputs.projections,
+            self._group_of(ids),
+            n=objective.neighbours,
+            m=objective.expanded_neighbours,
         )
 
     @torch.no_grad()
@@ -109,20 +122,33 @@ class Memory:
         if self.banks is None:
             return None
         queries = outputs.debiased_embeddings.flatten(0, 1)
-        nearest = self.banks.nearest(queries, ids.repeat(2), self._objective.bank_neighbours)
+        nearest = self.banks.nearest(
+            queries, self._group_of(ids).repeat(2), self._objective.bank_neighbours
+        )
         return self.banks.mean_prediction(nearest).unflatten(0, (2, -1))
 
 
 def build_memory(
-    objective: Objective, student: Student, owned: Tensor, world: World, *, queue: bool, banks: bool
+    objective: Objective,
+    student: Student,
+    owned: Tensor,
+    world: World,
+    *,
+    queue: bool,
+    banks: bool,
+    groups: Tensor | None = None,
 ) -> Memory:
     """owned: the ids of this rank's images, ascending."""
     classes, width = student.classifier.weight.shape
     momentum, projection = objective.bank_momentum, student.projection_size
+    own = None if groups is None else groups[owned]
     return Memory(
         objective,
         classes,
         world.device,
         queue=Queue(objective.queue_rows, projection, world.device) if queue else None,
-        banks=Banks(owned, width, classes, momentum=momentum, world=world) if banks else None,
+        banks=Banks(owned, width, classes, momentum=momentum, world=world, groups=own)
+        if banks
+        else None,
+        groups=groups,
     )

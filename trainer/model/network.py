@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from newkind.trainer.model.backbone import Prefix, Tail
+from newkind.trainer.model.readout import Readout
 
 
 class Outputs(NamedTuple):
@@ -51,15 +52,24 @@ class DebiasedHead(nn.Module):
         return debiased, self.classifier(debiased)
 
 
-class Student(nn.Module):
+class Classifier(nn.Module):
+    """From the prefix's tokens to an embedding, and the prototypes that it is compared with."""
+
+    def __init__(self, tail: Tail | Readout, prototypes: Tensor) -> None:
+        super().__init__()
+        self.tail, self.classifier = tail, CosineClassifier(prototypes)
+
+
+class Student(Classifier):
     """Everything that trains."""
+
+    tail: Tail
 
     def __init__(
         self, tail: Tail, prototypes: Tensor, *, hidden: int, projection: int, debiased: bool
     ) -> None:
-        super().__init__()
-        self.tail, self.projection_size = tail, projection
-        self.classifier = CosineClassifier(prototypes)
+        super().__init__(tail, prototypes)
+        self.projection_size = projection
         self.projector = _projector(tail.width, hidden, projection)
         self.debiased = DebiasedHead(prototypes, hidden) if debiased else None
 
@@ -79,9 +89,9 @@ class Student(nn.Module):
 class Network(nn.Module):
     """What is served: uint8 images [B, S, S, 3] -> embeddings [B, D] and cosines [B, K]."""
 
-    def __init__(self, prefix: Prefix, student: Student) -> None:
+    def __init__(self, prefix: Prefix, model: Classifier) -> None:
         super().__init__()
-        self.prefix, self.tail, self.classifier = prefix, student.tail, student.classifier
+        self.prefix, self.tail, self.classifier = prefix, model.tail, model.classifier
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         embeddings = unit(self.tail(self.prefix(images)))

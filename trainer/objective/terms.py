@@ -12,7 +12,7 @@ from newkind.trainer.memory.memory import Lookup
 from newkind.trainer.model.network import Outputs
 from newkind.trainer.objective import amend, degcd, simgcd
 
-Need = Literal["queue", "banks", "debiased_head", "groups"]
+Need = Literal["queue", "banks", "debiased_head", "clusters"]
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,9 @@ def _alignment(step: Step) -> Tensor:
 
 def _cluster_contrastive(step: Step) -> Tensor:
     """CiPR (Hao et al., 2024): images that the hierarchy put together count as one class."""
-    assert step.lookup.groups is not None
+    assert step.lookup.clusters is not None
     temp = step.objective.cluster_temperature
-    return simgcd.supervised_contrastive(step.outputs.projections, step.lookup.groups, temp=temp)
+    return simgcd.supervised_contrastive(step.outputs.projections, step.lookup.clusters, temp=temp)
 
 
 TERMS = {
@@ -128,7 +128,7 @@ TERMS = {
     "semantic_calibration": Term(_semantic_calibration, ("banks", "debiased_head"), ramped=True),
     "debiased_contrastive": Term(_debiased_contrastive, ("debiased_head",), ramped=True),
     "alignment": Term(_alignment, ("debiased_head",), ramped=True),
-    "cluster_contrastive": Term(_cluster_contrastive, needs=("groups",)),
+    "cluster_contrastive": Term(_cluster_contrastive, needs=("clusters",)),
 }
 
 

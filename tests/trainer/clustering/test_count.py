@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from newkind.core.errors import UserError
+from newkind.runs.geometry import nearest
 from newkind.trainer.clustering import count as count_module
 from newkind.trainer.clustering import hierarchy
-from newkind.trainer.clustering.count import estimate_classes
 from newkind.trainer.clustering.count_baseline import estimate_by_labelled_accuracy
 from tests.runs.synthetic import blobs, unit
+from tests.trainer.clustering.samples import clustering
 
 
 @pytest.fixture(autouse=True)
@@ -15,8 +16,8 @@ def fewer_trees(monkeypatch):
     monkeypatch.setattr(count_module, "TREES", 5)
 
 
-def count(features, labels, estimator=estimate_classes):
-    return estimator(torch.from_numpy(features), torch.from_numpy(labels), seed=0)
+def count(features, labels):
+    return clustering(features, labels).count()
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,9 @@ def test_rare_labels_and_classes_missing_from_the_pile_invent_no_class(new):
     features, labels, truth = blobs([40, 40, 20, 2, 80] + [40] * new, old=5)
     labels[np.isin(truth, (2, 3))] = truth[np.isin(truth, (2, 3))]
     labels[np.flatnonzero(labels == 4)[2:]] = -1
-    assert count(features, np.where(labels < 0, -1, 3 * labels + 1)).classes == 5 + new
+    assert count(features, labels).classes == 5 + new
+    gapped, alone = np.where(labels < 0, -1, 3 * labels + 1), np.arange(len(labels))
+    assert count_module.take_census(features, gapped, alone, seed=0).count.classes == 5 + new
 
 
 def test_the_labels_set_how_fine_a_class_is():
@@ -80,7 +83,7 @@ def test_one_label_a_class_cannot_say_what_a_class_is():
 
 def test_the_tree_is_that_of_merging_the_strongest_pair_again_and_again():
     points = blobs([20, 20], old=0, noise=3)[0]
-    neighbours = hierarchy.nearest_rows(points)
+    neighbours = nearest(points, 12, np.arange(40))
     weights = hierarchy._graph(neighbours, np.random.default_rng(1)).toarray()
     tree = hierarchy.grow_tree(points, neighbours, np.random.default_rng(1))
 
@@ -100,7 +103,7 @@ def test_the_tree_is_that_of_merging_the_strongest_pair_again_and_again():
 
 def test_a_graph_in_many_parts_with_tied_edges_still_gives_one_whole_tree():
     points = blobs([2] * 150, old=0, noise=0.05)[0]
-    tree = hierarchy.grow_tree(points, hierarchy.nearest_rows(points, 1), np.random.default_rng(0))
+    tree = hierarchy.grow_tree(points, nearest(points, 1, np.arange(300)), np.random.default_rng(0))
     assert sorted(tree.merges.ravel()) == list(range(598))
     assert tree.totals(np.ones((300, 1)))[-1] == 300
     assert (np.diff(tree.heights) >= 0).all()
@@ -108,6 +111,6 @@ def test_a_graph_in_many_parts_with_tied_edges_still_gives_one_whole_tree():
 
 def test_the_baseline_climbs_towards_the_count_at_which_kmeans_sorts_the_labelled_images():
     features, _, truth = blobs([10] * 6, old=6, noise=0.2)
-    estimate = count(features, truth, estimate_by_labelled_accuracy)
+    estimate = estimate_by_labelled_accuracy(*map(torch.from_numpy, (features, truth)), seed=0)
     assert 6 <= estimate.classes < 10  # of 6 to 30; Brent's method stalls on whole numbers
     assert dict(estimate.curve)[estimate.classes] == max(score for _, score in estimate.curve)

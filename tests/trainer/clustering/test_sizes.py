@@ -3,16 +3,16 @@ import pytest
 import torch
 
 from newkind.runs.accuracy import matched_accuracy
+from newkind.runs.geometry import whitening
 from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
 from newkind.trainer.clustering.sizes import estimate_sizes
-from newkind.trainer.clustering.whitening import whitened
 from tests.runs.synthetic import blobs, unit
 
 
-def estimate(sizes, classes, doubt=0):
+def estimate(sizes, classes):
     features, labels, _ = map(torch.from_numpy, blobs(sizes, old=4))
     every = torch.ones(len(labels), dtype=torch.bool)
-    return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0, doubt=doubt)
+    return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0)
 
 
 def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
@@ -40,23 +40,14 @@ def test_labelled_images_added_to_a_sample_do_not_make_it_uneven():
     assert sizes.images.tolist() == [50] * 8 and sizes.unevenness == 0
 
 
-def test_a_doubtful_count_matters_most_where_new_classes_are_few():
-    doubtful = [estimate([50] * count, count, doubt=2).unevenness for count in (4, 8, 24)]
-    assert doubtful == pytest.approx([0, 0.5, 0.1], abs=0.03)
-
-
 def test_whitening_finds_classes_under_a_nuisance_that_all_share():
     features, labels, truth = blobs([60] * 6, old=3, noise=0.3)
     nuisance = np.random.default_rng(0).normal(size=(len(truth), 12))
-    features = torch.from_numpy(unit(np.hstack([features, 0.7 * nuisance])))
+    features = unit(np.hstack([features, 0.7 * nuisance]))
+    whitened = unit(whitening(features, np.arange(len(truth)))(features))
 
     def accuracy(points):
-        _, clusters = semi_supervised_kmeans(points, torch.from_numpy(labels), 6, seed=0)
+        _, clusters = semi_supervised_kmeans(*map(torch.from_numpy, (points, labels)), 6, seed=0)
         return matched_accuracy(truth, clusters.numpy(), truth < 3).all
 
-    assert accuracy(features) < 0.8 and accuracy(whitened(features)) > 0.95
-
-
-@pytest.mark.parametrize("count", [2, 9])
-def test_identical_images_whiten_to_finite_points(count):
-    assert whitened(torch.ones(count, 4) / 2).isfinite().all()
+    assert accuracy(features) < 0.8 and accuracy(whitened) > 0.95

@@ -107,3 +107,31 @@ def test_new_clusters_keep_a_reserve_between_them(sizes, topped_up):
 
 def odds_of(prior):
     return float(prior.shares[0] / prior.shares[1])
+
+
+def test_an_anchored_prior_does_not_drift_to_even():
+    sizes = torch.tensor([900.0, 80.0, 20.0])
+    shares = {}
+    for anchored in (True, False):
+        objective = Objective(anchored_prior=anchored, prior_power=0.9)
+        memory = Memory(objective, 3, CPU, queue=None, banks=None)
+        memory.anchor(sizes) if anchored else memory.expect(Sizes(sizes, 3, 1.0))
+        for _ in range(30):  # epochs, in each of which the clusters do as the prior asks
+            memory.prior.follow(1000 * memory.prior.shares)
+        shares[anchored] = float(memory.prior.shares[0])
+    assert shares[True] == pytest.approx(0.9, abs=1e-3) and shares[False] < 0.4
+
+
+def test_no_search_returns_a_frame_of_the_same_burst():
+    groups = torch.arange(24) // 4 * 4
+    vectors = torch.nn.functional.normalize(torch.eye(24)[groups] + 0.1, dim=-1)
+    ids, both = torch.arange(24), vectors.expand(2, -1, -1)
+    objective = Objective(queue_rows=24, queue_warmup_rows=24, neighbours=2, expanded_neighbours=2)
+    banks = Banks(ids, 24, 24, momentum=0.9, world=World(), groups=groups)
+    memory = Memory(objective, 24, CPU, queue=Queue(24, 24, CPU), banks=banks, groups=groups)
+    outputs = Outputs(both, 10 * both, both, both, both)
+    memory.update(memory.lookup(outputs, ids, torch.ones(24)), outputs, ids, slice(None))
+
+    found = memory.lookup(outputs, ids, torch.ones(24))
+    assert (found.queue_neighbours[0].argmax(dim=-1) != groups[:, None]).all()
+    assert found.neighbourhood[0, ids, groups].max() < 1e-3

@@ -1,0 +1,42 @@
+import csv
+
+import numpy as np
+
+from newkind.runs import candidates
+from newkind.runs.candidates import find_candidates, rank_candidates, read_candidates
+from newkind.runs.results import Results
+from tests.trainer.clustering.samples import bursts, few_labels
+
+
+def test_each_rare_class_comes_before_any_old_one_and_before_its_own_second():
+    features, labels, truth = few_labels([300, 200, 100, 40, 12, 10], old=3)
+    found = rank_candidates(features, labels, np.arange(len(labels)))
+    assert sorted(tuple(set(truth[rows])) for rows in found[:3]) == [(3,), (4,), (5,)]
+    every = np.concatenate(found)
+    assert len(set(every)) == len(every) and (labels[every] < 0).all()
+
+
+def test_one_burst_is_never_a_candidate():
+    features, labels, truth, groups = bursts(*few_labels([40, 40, 4], old=2, each=4), frames=10)
+    found = rank_candidates(features, labels, groups)
+    assert set(truth[found[0]]) == {2} and min(len(set(groups[rows])) for rows in found) == 2
+
+
+def test_a_tiny_pile_has_none_and_no_label_is_needed():
+    features, labels, _ = few_labels([12, 15], old=2)
+    assert rank_candidates(features, labels, np.arange(27)) == []
+    assert len(rank_candidates(features, np.full(27, -1), np.arange(27))) >= 2
+
+
+def test_the_file_holds_what_was_found(finished_run):
+    results = Results(finished_run)
+    with (finished_run / "candidates.csv").open(encoding="utf-8-sig") as file:
+        header, first, *_ = csv.reader(file)
+    assert header == ["candidate", "path"] and first[0] == "1"
+    found, read = find_candidates(results), read_candidates(results)
+    assert [sorted(rows) for rows in read] == [sorted(rows) for rows in found] != []
+
+
+def test_a_large_run_is_searched_in_a_sample(finished_run, monkeypatch):
+    monkeypatch.setattr(candidates, "SAMPLE_IMAGES", 20)
+    assert 0 < sum(map(len, find_candidates(Results(finished_run)))) <= 24

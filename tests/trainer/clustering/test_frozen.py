@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from newkind.runs.accuracy import matched
+from newkind.trainer.clustering import count as count_module
+from newkind.trainer.clustering.promotion import promote
+from tests.runs.synthetic import blobs, unit
+from tests.trainer.clustering.samples import bursts, clustering, few_labels
+
+
+@pytest.fixture(autouse=True)
+def fewer_trees(monkeypatch):
+    monkeypatch.setattr(count_module, "TREES", 5)
+
+
+def test_a_large_class_with_few_labels_stays_whole():
+    features, labels, truth = few_labels([500, 150, 40, 120], old=3, noise=1.2)
+    clusters, used, even = clustering(features, labels).partition(4)
+    assert (used, even) == (4, False) and matched(truth, clusters).mean() > 0.9
+
+
+@pytest.mark.parametrize("sizes", [[60] * 6, [200, 40, 90, 60, 120, 70]])
+def test_twice_the_true_count_leaves_the_spare_clusters_empty(sizes):
+    features, labels, truth = blobs(sizes, old=3)
+    clusters, used, even = clustering(features, labels).partition(12)
+    assert used <= 7 and even == (len(set(sizes)) == 1)
+    assert matched(truth, clusters).mean() > 0.9
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_bursts_are_not_counted_as_classes(marked):
+    features, labels, _, groups = bursts(*blobs([30] * 5, old=3, noise=1))
+    found = clustering(features, labels, groups if marked else None, find_bursts=not marked)
+    assert found.count().classes == 5 and found.pooled
+    assert clustering(features, labels, find_bursts=False).count().classes > 10
+
+
+def test_tiny_classes_are_not_taken_for_bursts():
+    features, labels, _ = blobs([8] * 20, old=10, noise=0.3)
+    assert len(set(clustering(features, labels).groups)) == len(labels)
+
+
+def test_groups_of_mixed_classes_are_not_assigned_as_one():
+    features, labels, truth = blobs([60] * 4, old=2)
+    found = clustering(features, labels, np.arange(len(labels)) // 20, find_bursts=False)
+    assert not found.pooled and matched(truth, found.partition(4).clusters).all()
+
+
+def test_with_no_label_the_count_errs_high_and_the_clusters_are_pure():
+    features, labels, truth = blobs([50] * 4, old=0)
+    found = clustering(features, labels)
+    clusters = found.partition(count := found.count().classes).clusters
+    assert count == 10 and all(len(set(truth[clusters == c])) == 1 for c in set(clusters))
+
+
+@pytest.mark.parametrize(("labelled_share", "count"), [(0, 2), (0.5, 1)])
+def test_a_candidate_is_promoted_only_if_it_lacks_labels(labelled_share, count):
+    features, labels, truth = blobs([100, 30], old=1)
+    labels[np.flatnonzero(truth == 1)[: int(30 * labelled_share)]] = 0
+    seed = np.flatnonzero((truth == 1) & (labels < 0))[:8]
+    clusters, found = promote(
+        unit(features - features.mean(axis=0) / 2),
+        np.zeros(130, int),
+        [seed],
+        labels=labels,
+        hints=labels,
+        pools=np.arange(130),
+        count=1,
+        most=5,
+    )
+    assert found == count and (clusters == truth * (count - 1)).all()
+
+
+@pytest.mark.parametrize("images", [3, 9])
+def test_identical_images_are_sorted_somehow(images):
+    labels = np.array([0, 0] + [-1] * (images - 2))
+    found = clustering(np.ones((images, 4)), labels)
+    assert found.count().classes == 1 and np.isfinite(found.points).all()
+    assert set(found.partition(2).clusters) <= {0, 1}

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from newkind.runs.accuracy import matched
+from newkind.runs.geometry import sums, unit
+from newkind.trainer.readout import fit_readout
+from tests.runs.synthetic import blobs
+from tests.trainer.clustering.samples import clustering
+
+
+def served(features, labels, truth, trained, clusters):
+    """Each image's cluster, when half of the labels were held out and training ended so."""
+    held = (labels >= 0) & (np.arange(len(labels)) % 2 == 0)
+    frozen = clustering(features, np.where(held, -1, labels), held_out=np.where(held, labels, -1))
+    readout, prototypes = fit_readout(frozen, trained, unit(sums(trained, clusters)), anchored=True)
+    embeddings = (np.hstack([features, trained]) - readout.mean) @ readout.matrix
+    return matched(truth, (embeddings @ prototypes.T).argmax(axis=1)).mean(), readout
+
+
+def test_training_that_ruins_the_old_classes_is_left_out():
+    features, labels, truth = blobs([60] * 4, old=2)
+    shuffled = np.random.default_rng(0).permutation(truth)
+    accuracy, readout = served(features, labels, truth, np.eye(4, dtype="f")[shuffled], shuffled)
+    assert accuracy == 1
+    assert readout.matrix[-4:] == pytest.approx(0)
+
+
+def test_what_training_learnt_beyond_the_frozen_features_is_kept():
+    features, labels, truth = blobs([60] * 4, old=2, noise=4)
+    assert matched(truth, clustering(features, labels).partition(4).clusters).mean() < 0.8
+    noise = 0.1 * np.random.default_rng(0).normal(size=(len(truth), 4))
+    assert served(features, labels, truth, unit(np.eye(4)[truth] + noise), truth)[0] > 0.98

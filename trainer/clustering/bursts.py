@@ -1,0 +1,53 @@
+"""What the features say about groups: whether each shows one thing, and where bursts hide."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from newkind.runs.geometry import nearest, sums
+
+NEIGHBOURS = 12
+CLOSER = 0.75  # a look-alike is within this share of the distance to the last of those
+
+
+def show_one_thing(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether groups are tighter than classes, as bursts are and the tiles of a slide are not.
+
+    Args:
+        points: [n, D] centred, then brought to unit length.
+    """
+    known = labels >= 0
+    _, one_each = np.unique(groups[known], return_index=True)
+    of_a_class = _likeness(points[known][one_each], labels[known][one_each])
+    return _likeness(points, groups) > (of_a_class or 0.5)
+
+
+def with_look_alikes(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Join images that stand out as nearly the same, in a pile that is made of unmarked bursts.
+
+    A tiny class stands out in the same way. But bursts are labelled whole or not at all, and a
+    pile of them has most of its images in one.
+    """
+    count = len(points)
+    near = nearest(points, NEIGHBOURS, np.arange(count))
+    distances = 1 - np.stack([(points * points[column]).sum(axis=1) for column in near.T], axis=1)
+    reach = distances[:, -1]
+    rows, places = np.nonzero(distances < CLOSER * np.minimum(reach[:, None], reach[near]))
+    others = near[rows, places]
+    with_a_label = (labels[rows] >= 0) | (labels[others] >= 0)
+    unlike = (labels[rows] != labels[others]).sum()
+    if 2 * len(np.unique(rows)) < count or 2 * unlike >= with_a_label.sum():
+        return groups
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
+    edges = (np.concatenate([rows, np.arange(count)]), np.concatenate([others, first[members]]))
+    graph = csr_array((np.ones(len(edges[0])), edges), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def _likeness(points: np.ndarray, groups: np.ndarray) -> float:
+    """The mean cosine of two members of a group; 0 if no group has two."""
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if not (several := sizes > 1).any():
+        return 0.0
+    pairs = np.square(sums(points, members)).sum(axis=1) - sizes
+    return float((pairs[several] / (sizes[several] - 1)).sum() / sizes[several].sum())

@@ -1,0 +1,195 @@
+"""The pile as the frozen features sort it: how many classes, how large, and which images.
+
+Training starts from this, takes its class sizes from it, and is held to be no worse.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from newkind.runs.candidates import rank_candidates
+from newkind.runs.geometry import Affine, group_means, ridge_scores, unit, whitening
+from newkind.runs.results import ClassCount
+from newkind.trainer.clustering.bursts import show_one_thing, with_look_alikes
+from newkind.trainer.clustering.count import Census, can_count, take_census
+from newkind.trainer.clustering.discriminant import fit_discriminant
+from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
+from newkind.trainer.clustering.promotion import promote
+from newkind.trainer.clustering.sizes import Sizes, estimate_sizes
+from newkind.trainer.sample import Sample
+
+DOUBT = 0.2  # the share by which the estimated count may well be wrong
+
+
+class Partition(NamedTuple):
+    clusters: np.ndarray  # [n] each image's
+    count: int  # of clusters in use; they come first
+    even: bool  # whether the classes look equally large
+
+
+def first_guess(images: int) -> int:
+    """With no label to say what a class is. It errs high: merging is easier than splitting."""
+    return max(2, min(round(math.sqrt(images / 2)), 200))
+
+
+class FrozenClustering:
+    """Nothing is computed until it is asked for, and only the main rank asks."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        middle_blocks: tuple[int, ...],
+        *,
+        find_bursts: bool,
+        chance_unevenness: float,
+        seed: int,
+    ) -> None:
+        self.sample, self.middle_blocks = sample, middle_blocks
+        self._find_bursts, self._chance, self._seed = find_bursts, chance_unevenness, seed
+        self._known = int(sample.hints.max()) + 1
+        self._partitions: dict[int, Partition] = {}
+
+    def count(self) -> ClassCount:
+        """The clusters that the pile needs. Known classes that were merged count once each."""
+        if not self._known:
+            return ClassCount(classes=first_guess(len(self._units[0])), score_name="", curve=())
+        count = self._even_count or self._natural(self._census_count).count
+        return self._census.count.model_copy(update={"classes": count})
+
+    def partition(self, count: int) -> Partition:
+        """Into `count` clusters at most. Those that nothing supports stay empty."""
+        if count not in self._partitions:
+            self._partitions[count] = self._partition(count)
+        return self._partitions[count]
+
+    def sizes(self, count: int) -> Sizes:
+        points, hints, drawn = map(
+            torch.from_numpy, (self.points, self.sample.hints, self.sample.drawn)
+        )
+        return estimate_sizes(
+            points, hints, drawn, known=self._known, classes=count, seed=self._seed
+        )
+
+    def kmeans(self, points: np.ndarray, count: int, among: np.ndarray | bool = True) -> np.ndarray:
+        """Semi-supervised k-means on some images. The rest go to the likeliest known class."""
+        hints = self.sample.hints
+        among, clusters = among | (hints >= 0), np.zeros(len(hints), int)
+        if not among.all():
+            clusters = group_means(ridge_scores(self.features, hints), self.pools).argmax(axis=1)
+        pooled = torch.from_numpy(unit(group_means(points, self.pools))[among])
+        held = torch.from_numpy(hints[among])
+        clusters[among] = semi_supervised_kmeans(pooled, held, count, seed=self._seed)[1].numpy()
+        return clusters
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        return self.sample.features(self.middle_blocks)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        if not self._find_bursts:
+            return self.sample.groups
+        return with_look_alikes(unit(self.features), self.sample.groups, self.sample.labels)
+
+    @cached_property
+    def pooled(self) -> bool:
+        """Whether a group's images are of one class, and so are judged by their mean."""
+        return show_one_thing(unit(self.features), self.groups, self.sample.labels)
+
+    @cached_property
+    def pools(self) -> np.ndarray:
+        return self.groups if self.pooled else np.arange(len(self.features))
+
+    @cached_property
+    def metric(self) -> Affine:
+        return whitening(self.features, self.groups, self.sample.labels)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return unit(self.metric(self.features))
+
+    def _partition(self, count: int) -> Partition:
+        if not self._known or self._looks_even(count):
+            return self._even(count)
+        if not can_count(self._units[2]):
+            return self._refined(self.kmeans(self.points, count), count, even=False)
+        if self._even_count and self._even_count <= count:
+            return self._even(self._even_count)
+        natural = self._natural(min(count, self._census_count), most=count)
+        # A count that is higher still is believed as far as the estimate may be wrong.
+        believed = min(count, int((1 + DOUBT) * natural.count)) - natural.count
+        return self._natural(self._census_count + believed, most=count) if believed else natural
+
+    def _even(self, count: int) -> Partition:
+        return self._refined(self.kmeans(self.points, count), count, even=True)
+
+    def _natural(self, count: int, most: int | None = None) -> Partition:
+        """Only images that look new make up the new clusters, and then candidates that grow."""
+        novel = self._census.novel & (self.sample.hints < 0)
+        count = min(count, self._known + int(novel.sum()))
+        clusters = self._refined(self.kmeans(self.points, count, novel), count, even=False).clusters
+        metric = fit_discriminant(self._blind, clusters, self.sample.hints, self.pools, count)
+        clusters, count = promote(
+            unit(group_means(unit(metric.projection(self._blind)), self.pools)),
+            clusters,
+            self._candidates,
+            labels=self.sample.labels,
+            hints=self.sample.hints,
+            pools=self.pools,
+            count=count,
+            most=min(most or len(clusters), int((1 + DOUBT) * count) + 1),
+        )
+        return self._refined(clusters, count, even=False)
+
+    def _refined(self, clusters: np.ndarray, count: int, *, even: bool) -> Partition:
+        fit = fit_discriminant(self.points, clusters, self.sample.hints, self.pools, count)
+        return Partition(fit.clusters, count, even)
+
+    def _looks_even(self, count: int) -> bool:
+        return self.sizes(count).unevenness <= self._chance
+
+    @cached_property
+    def _even_count(self) -> int | None:
+        """Where classes are equally large, the old ones' size gives the count more exactly."""
+        estimate = self._census_count
+        if not 0 < self._known < estimate:
+            return None
+        images = self.sizes(estimate).images
+        count = round(float(images.sum() / images[: self._known].mean().clamp_min(1)))
+        near = count > self._known and abs(count - estimate) <= DOUBT * estimate
+        return count if near and self._looks_even(count) else None
+
+    @cached_property
+    def _candidates(self) -> list[np.ndarray]:
+        return rank_candidates(self.features, self.sample.hints, self.groups)
+
+    @cached_property
+    def _blind(self) -> np.ndarray:
+        """In a metric that drew the labelled images together, a class's fringe would look new."""
+        return unit(whitening(self.features, self.groups)(self.features))
+
+    @cached_property
+    def _census(self) -> Census:
+        """With a pool as one image, and from a person's labels alone.
+
+        An earlier round's sure members are only the cores of their classes.
+        """
+        first, members, labels = self._units
+        units = unit(group_means(self._blind, self.pools))[first]
+        count, novel = take_census(units, labels, self.groups[first], seed=self._seed)
+        return Census(count, novel[members])
+
+    @cached_property
+    def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each pool's first image, each image's pool, and each pool's label."""
+        _, first, members = np.unique(self.pools, return_index=True, return_inverse=True)
+        labels = np.full(len(first), -1)
+        np.maximum.at(labels, members, self.sample.labels)
+        return first, members, labels
+
+    @property
+    def _census_count(self) -> int:
+        return max(self._census.count.classes, self._known)

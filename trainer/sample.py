@@ -1,0 +1,67 @@
+"""The frozen features of a bounded sample of all ranks' images, which has every known class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from newkind.runs.geometry import standardised
+from newkind.runs.training_set import TrainingSet
+from newkind.trainer.data.feed import Feed
+from newkind.trainer.model.backbone import Tail
+from newkind.trainer.model.readout import frozen_features
+from newkind.trainer.passes import gathered, map_tokens
+from newkind.trainer.runtime.distributed import World
+
+SAMPLE_IMAGES = 20_000  # about all that one rank ever holds of the others' features
+SAMPLE_A_CLASS = 20  # labelled images of each class that join them
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: np.ndarray  # [n], ascending
+    blocks: np.ndarray  # [n, 1 + M, D] the class token, then the middle blocks' mean tokens
+    middle_blocks: tuple[int, ...]  # [M] which blocks those are
+    labels: np.ndarray  # [n] a person's, or -1. Those held out are hidden.
+    taught: np.ndarray  # [n] those, and the members of classes that a person named
+    hints: np.ndarray  # [n] those, and the sure members of clusters that have no name yet
+    held_out: np.ndarray  # [n] the hidden labels, or -1
+    groups: np.ndarray  # [n]
+    drawn: np.ndarray  # [n] booleans; false for an image that is there only to place its class
+
+    def columns(self, middle_blocks: tuple[int, ...]) -> list[int]:
+        return [0, *(1 + self.middle_blocks.index(block) for block in middle_blocks)]
+
+    def features(self, middle_blocks: tuple[int, ...]) -> np.ndarray:
+        """[n, F] the class token beside these middle blocks."""
+        return standardised(self.blocks[:, self.columns(middle_blocks)])
+
+
+def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: World) -> Sample:
+    """All ranks call this together, before the tail has trained."""
+    shuffled = np.random.default_rng(seed).permutation(data.rows)
+    by_class = shuffled[np.argsort(data.hints[shuffled], kind="stable")]
+    hints = data.hints[by_class]
+    place_in_class = np.arange(len(hints)) - np.searchsorted(hints, hints)
+    drawn = shuffled[:SAMPLE_IMAGES]
+    rows = np.union1d(drawn, by_class[place_in_class < SAMPLE_A_CLASS])
+
+    own = np.intersect1d(feed.rows, rows)
+    blocks = map_tokens(
+        lambda tokens: frozen_features(tail, tokens),
+        feed.centre_views(own),
+        (len(own), 1 + len(tail.middle_blocks), tail.width),
+        world,
+        "Reading frozen features",
+    )
+    given, told = data.given[rows], data.labels[rows]
+    return Sample(
+        rows,
+        gathered(own, blocks, world).numpy(),
+        tail.middle_blocks,
+        labels=np.where(given >= 0, told, -1),
+        taught=told,
+        hints=data.hints[rows],
+        held_out=np.where(told < 0, given, -1),
+        groups=data.group_of(rows),
+        drawn=np.isin(rows, drawn),
+    )
