@@ -17,6 +17,7 @@ from newkind.trainer.clustering.frozen import FrozenClustering
 
 TRAINED_COMPONENTS = 128
 SIGNIFICANCE = 0.05
+LOST = 0.25  # a cluster is lost if it ends with less than this share of its first size
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ def fit_readout(
     before = frozen.partition(count)
     used = before.count if anchored else count
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
+    if anchored:
+        clusters = _with_lost_clusters(clusters, before.clusters, count)
     weight = 1.0
     if _harmed(before.clusters, clusters, sample.held_out, frozen.groups):
         log.warning("Training made the held-out images worse, so the frozen features are served.")
@@ -58,6 +61,12 @@ def fit_readout(
     fit = fit_discriminant(points, clusters, sample.taught, frozen.pools, count)
     final = joined.then(fit.projection.matrix)
     return ReadoutWeights(np.array(columns), final.mean, final.matrix), unit(fit.prototypes)
+
+
+def _with_lost_clusters(after: np.ndarray, before: np.ndarray, count: int) -> np.ndarray:
+    """Labels feed only the old classes, which may swallow a small new one. It is given back."""
+    sizes_after, sizes_before = (np.bincount(one, minlength=count) for one in (after, before))
+    return np.where((sizes_after < LOST * sizes_before)[before], before, after)
 
 
 def _harmed(

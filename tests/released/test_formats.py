@@ -119,6 +119,7 @@ def test_two_more_rounds_keep_its_ids_and_names():
         )
         colour_of = dict(csv.reader((more / "truth.csv").read_text().splitlines()))
         found = {(colour_of[path], answer[:2]) for path, answer in answers(run).items()}
-        assert len(found) == 2 + len(new) and set(known.items()) < found
+        assert len(found) == len(set(dict(found).values())) == 2 + len(new)
+        assert set(known.items()) < found
         known = dict(found)
     assert sorted(cluster.id for cluster in ModelCard.load(Path("third")).clusters) == [*range(6)]

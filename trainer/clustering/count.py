@@ -36,7 +36,7 @@ SCORE_NAME = "fit of the clusters to the labels"
 
 class Census(NamedTuple):
     count: ClassCount
-    novel: np.ndarray  # [n] booleans: whether each image lies in a cluster that looks new
+    chances: np.ndarray  # [n] that each image lies in a new cluster
 
 
 def take_census(
@@ -52,7 +52,9 @@ def take_census(
     classes = _without_gaps(labels)
     old = int(classes.max()) + 1
     if (classes >= 0).all():
-        return Census(ClassCount(classes=old, score_name=SCORE_NAME, curve=()), classes < 0)
+        return Census(
+            ClassCount(classes=old, score_name=SCORE_NAME, curve=()), np.zeros(len(classes))
+        )
     if not can_count(labels):
         raise UserError(
             "The number of classes cannot be estimated when no class has two labelled images, from "
@@ -72,7 +74,7 @@ def take_census(
     fit, new = (np.mean([reading[i] for reading in readings], axis=0) for i in (0, 1))
     votes = (fit / max(fit.max(), 1e-9)) ** SHARPNESS + 1e-12
     chances = [(votes @ r[2])[clusters] for r, (clusters, _) in zip(readings, tops, strict=True)]
-    return Census(_vote(old + new, fit, votes), np.mean(chances, axis=0) > votes.sum() / 2)
+    return Census(_vote(old + new, fit, votes), np.mean(chances, axis=0) / votes.sum())
 
 
 def can_count(labels: np.ndarray) -> bool:

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from newkind.runs.candidates import rank_candidates
 from newkind.runs.geometry import Affine, group_means, ridge_scores, unit, whitening
 from newkind.runs.results import ClassCount
 from newkind.trainer.clustering.bursts import show_one_thing, with_look_alikes
 from newkind.trainer.clustering.count import Census, can_count, take_census
 from newkind.trainer.clustering.discriminant import fit_discriminant
 from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
-from newkind.trainer.clustering.promotion import promote
 from newkind.trainer.clustering.sizes import Sizes, estimate_sizes
 from newkind.trainer.sample import Sample
 
 DOUBT = 0.2  # the share by which the estimated count may well be wrong
+NOVEL = 0.25  # from this chance of being in a new cluster, an image may start one
+HELD = 0.85  # the share of those that the new clusters should be able to hold
 
 
 class Partition(NamedTuple):
@@ -56,7 +56,7 @@ class FrozenClustering:
         """The clusters that the pile needs. Known classes that were merged count once each."""
         if not self._known:
             return ClassCount(classes=first_guess(len(self._units[0])), score_name="", curve=())
-        count = self._even_count or self._natural(self._census_count).count
+        count = self._even_count or self._enough()
         return self._census.count.model_copy(update={"classes": count})
 
     def partition(self, count: int) -> Partition:
@@ -118,31 +118,25 @@ class FrozenClustering:
             return self._refined(self.kmeans(self.points, count), count, even=False)
         if self._even_count and self._even_count <= count:
             return self._even(self._even_count)
-        natural = self._natural(min(count, self._census_count), most=count)
-        # A count that is higher still is believed as far as the estimate may be wrong.
-        believed = min(count, int((1 + DOUBT) * natural.count)) - natural.count
-        return self._natural(self._census_count + believed, most=count) if believed else natural
+        return self._natural(min(count, self._most))
 
     def _even(self, count: int) -> Partition:
         return self._refined(self.kmeans(self.points, count), count, even=True)
 
-    def _natural(self, count: int, most: int | None = None) -> Partition:
-        """Only images that look new make up the new clusters, and then candidates that grow."""
-        novel = self._census.novel & (self.sample.hints < 0)
-        count = min(count, self._known + int(novel.sum()))
-        clusters = self._refined(self.kmeans(self.points, count, novel), count, even=False).clusters
-        metric = fit_discriminant(self._blind, clusters, self.sample.hints, self.pools, count)
-        clusters, count = promote(
-            unit(group_means(unit(metric.projection(self._blind)), self.pools)),
-            clusters,
-            self._candidates,
-            labels=self.sample.labels,
-            hints=self.sample.hints,
-            pools=self.pools,
-            count=count,
-            most=min(most or len(clusters), int((1 + DOUBT) * count) + 1),
-        )
-        return self._refined(clusters, count, even=False)
+    def _natural(self, count: int) -> Partition:
+        """Only images that look new make up the new clusters."""
+        count = min(count, self._known + int(self._novel.sum()))
+        return self._refined(self.kmeans(self.points, count, self._novel), count, even=False)
+
+    def _enough(self) -> int:
+        """The census takes small classes that lie together for one, which cannot hold them all."""
+        least = self._census_count
+        if least == self._known:
+            return least
+        for count in range(least, self._most, max(1, least // 20)):
+            if (self._natural(count).clusters >= self._known).sum() >= HELD * self._novel.sum():
+                return count
+        return self._most
 
     def _refined(self, clusters: np.ndarray, count: int, *, even: bool) -> Partition:
         fit = fit_discriminant(self.points, clusters, self.sample.hints, self.pools, count)
@@ -163,24 +157,21 @@ class FrozenClustering:
         return count if near and self._looks_even(count) else None
 
     @cached_property
-    def _candidates(self) -> list[np.ndarray]:
-        return rank_candidates(self.features, self.sample.hints, self.groups)
-
-    @cached_property
-    def _blind(self) -> np.ndarray:
-        """In a metric that drew the labelled images together, a class's fringe would look new."""
-        return unit(whitening(self.features, self.groups)(self.features))
+    def _novel(self) -> np.ndarray:
+        return (self._census.chances > NOVEL) & (self.sample.hints < 0)
 
     @cached_property
     def _census(self) -> Census:
         """With a pool as one image, and from a person's labels alone.
 
-        An earlier round's sure members are only the cores of their classes.
+        An earlier round's sure members are only the cores of their classes. And in a metric that
+        drew the labelled images together, each class's fringe would look new.
         """
         first, members, labels = self._units
-        units = unit(group_means(self._blind, self.pools))[first]
-        count, novel = take_census(units, labels, self.groups[first], seed=self._seed)
-        return Census(count, novel[members])
+        points = unit(whitening(self.features, self.groups)(self.features))
+        units = unit(group_means(points, self.pools))[first]
+        count, chances = take_census(units, labels, self.groups[first], seed=self._seed)
+        return Census(count, chances[members])
 
     @cached_property
     def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -189,6 +180,10 @@ class FrozenClustering:
         labels = np.full(len(first), -1)
         np.maximum.at(labels, members, self.sample.labels)
         return first, members, labels
+
+    @property
+    def _most(self) -> int:
+        return math.ceil((1 + DOUBT) * self._census_count)
 
     @property
     def _census_count(self) -> int:
