@@ -1,6 +1,7 @@
 """Truth files, and pairing their rows with a model's answers."""
 
 import posixpath
+import re
 import sqlite3
 import unicodedata
 from collections import Counter
@@ -130,15 +131,21 @@ def name_of(row: Row, file: Path) -> str:
     if not all(row[field] for field in Box._fields):
         return path
     try:
-        box = Box.within([float(row[field].replace(",", ".")) for field in Box._fields], _ANY_SIZE)
+        box = Box.within([_number(row[field]) for field in Box._fields], _ANY_SIZE)
     except ValueError:
         box = None
     if box is None:
         cells = ", ".join(row[field] for field in Box._fields)
         raise UserError(
-            f"{file}, line {row.line}: {cells} is no box. Give x, y, width and height in pixels."
+            f"{file}, line {row.line}: {cells} is no box. Give x, y, width and height in pixels, "
+            "with no mark between thousands."
         )
     return item_name(path, box)
+
+
+def _number(cell: str) -> float:
+    """A comma marks decimals, unless it may mark thousands: then the cell is no number."""
+    return float(cell if re.search(r"\d,\d{3}$", cell) else cell.replace(",", "."))
 
 
 def _shared_folder(first: str, last: str) -> str:

@@ -144,6 +144,9 @@ def test_boxes_are_paired_by_their_place(tmp_path):
     assert (result.images, result.confusions) == (2, (("dog", "cat", "cat", 1),))
     assert "a person decided, not the model: 1" in result.notes[0]
     assert read_truth(truth) == {"a.jpg#xywh=20,0,10,10": "dog", "a.jpg#xywh=0,0,10,10": "cat"}
+    truth.write_text("path;label;x;y;width;height\na.jpg;cat;0,2;0;10;10\na.jpg;dog;0;0;1,200;9\n")
+    with pytest.raises(UserError, match=r"line 3: .* thousands"):
+        evaluate(answers, truth)
 
 
 def test_box_columns_mean_nothing_to_whole_images(tmp_path):
