@@ -70,7 +70,7 @@ def discover(
             asked.data.shards,
             reading=Reading.of(reading),
             levels=levels,
-            max_side=max(LEAST_STORED_SIDE, STORED_SIDE * asked.model.image_size),
+            max_side=max(LEAST_STORED_SIDE, STORED_SIDE * asked.model.pixels),
             keep_going=keep_going,
             exclude=[folder.path, *([previous] if previous else [])],
             frozen=begun,
