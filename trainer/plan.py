@@ -42,7 +42,8 @@ def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
     images, ranks = len(dataset), max(1, gpus)
     sparing = not gpus and images > MANY_FOR_A_CPU
     rows = np.linspace(0, images - 1, min(images, 25), dtype=int).tolist()
-    small = statistics.median(min(decode(dataset.read(row)).size) for row in rows) <= SMALL_PIXELS
+    sides = (min(decode(dataset.read(row), levels=dataset.manifest.levels).size) for row in rows)
+    small = statistics.median(sides) <= SMALL_PIXELS
 
     batch = min(images, BATCH, max(LEAST_BATCH, images // LEAST_STEPS_AN_EPOCH))
     batch = max(2, batch // ranks) * ranks

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import binomtest
 
-from newkind.runs.geometry import Affine, column_scales, group_means, principal, unit
+from newkind.runs.geometry import Affine, column_scales, group_means, principal
 from newkind.runs.results import ReadoutWeights
-from newkind.trainer.clustering.discriminant import fit_discriminant
+from newkind.trainer.clustering.discriminant import Discriminant, fit_discriminant
 from newkind.trainer.clustering.frozen import FrozenClustering
 
 TRAINED_COMPONENTS = 128
@@ -38,29 +38,30 @@ def fit_readout(
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)
-    weight = 1.0
-    if _harmed(before.clusters, clusters, sample.held_out, frozen.groups):
+    weights, fit = _fit(frozen, trained, clusters, count)
+    if _harmed(before.clusters, fit.clusters, sample.held_out, frozen.groups):
         log.warning("Training made the held-out images worse, so the frozen features are served.")
-        clusters, weight = before.clusters, 0.0
+        weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count)
+    return weights, fit.prototypes
 
-    columns = sample.columns(frozen.middle_blocks)
-    raw = sample.blocks[:, columns].reshape(len(trained), -1)
+
+def _fit(
+    frozen: FrozenClustering, trained: np.ndarray, clusters: np.ndarray, count: int
+) -> tuple[ReadoutWeights, Discriminant]:
+    """The two kinds of features start with the same weight."""
+    columns = frozen.sample.columns(frozen.middle_blocks)
+    raw = frozen.sample.blocks[:, columns].reshape(len(trained), -1)
+    metric = column_scales(raw)[:, None] * frozen.metric.matrix
     centred = trained - trained.mean(axis=0)
     axes = principal(centred, TRAINED_COMPONENTS)
+    both = np.hstack([raw, trained])
     joined = Affine(
-        np.concatenate([raw.mean(axis=0), trained.mean(axis=0)]),
-        block_diag(
-            column_scales(raw)[:, None]
-            * frozen.metric.matrix
-            / _length(frozen.metric(frozen.features)),
-            weight * axes / _length(centred @ axes),
-        ).astype(np.float32),
+        both.mean(axis=0),
+        block_diag(metric * _to_unit(frozen.metric(frozen.features)), axes * _to_unit(centred)),
     )
-    points = joined(np.hstack([raw, trained]))
-    # An earlier round's sure members may move, since training may have swapped their clusters.
-    fit = fit_discriminant(points, clusters, sample.taught, frozen.pools, count)
-    final = joined.then(fit.projection.matrix)
-    return ReadoutWeights(np.array(columns), final.mean, final.matrix), unit(fit.prototypes)
+    # Only taught images stay put: training may have swapped an earlier round's unnamed clusters.
+    fit = fit_discriminant(joined(both), clusters, frozen.sample.taught, frozen.pools, count)
+    return ReadoutWeights(np.array(columns), *joined.then(fit.projection.matrix)), fit
 
 
 def _with_lost_clusters(after: np.ndarray, before: np.ndarray, count: int) -> np.ndarray:
@@ -87,5 +88,7 @@ def _harmed(
     return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < SIGNIFICANCE
 
 
-def _length(points: np.ndarray) -> float:
-    return max(float(np.sqrt(np.square(points).sum(axis=1).mean())), 1e-9)
+def _to_unit(points: np.ndarray) -> float:
+    """The factor that gives the points a mean squared length of 1; 0 if they have none."""
+    length = float(np.sqrt(np.square(points).sum(axis=1).mean()))
+    return 1 / length if length > 1e-6 else 0.0

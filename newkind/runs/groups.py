@@ -60,7 +60,7 @@ def _look_like_bursts(dataset: Dataset, groups: np.ndarray) -> bool:
     if len(several) < CHECKED_GROUPS // 5 or 2 * small.sum() < len(pile):
         return False
     rows = np.concatenate([pile[groups[pile] == name][:CHECKED_FRAMES] for name in several])
-    shrink = Preprocessing(size=THUMBNAIL).prepare
+    shrink = Preprocessing(size=THUMBNAIL, levels=dataset.manifest.levels).prepare
     pixels = np.stack([shrink(dataset.read(row)).ravel() for row in rows.tolist()])
     points = unit(pixels - pixels.mean(axis=0))
     closest = rows[nearest(points, 1, np.arange(len(rows)))[:, 0]]

@@ -83,7 +83,11 @@ def _choose_encoder(config: Config, data: TrainingSet, prefix: Prefix, world: Wo
         share = max(1, min(MAX_WORKERS, cpu_count() // local_ranks() - 1))
         workers = 0 if world.device.type == "cpu" else share
     preprocessing = Preprocessing.model_validate(
-        {"size": config.model.image_size, "framing": config.data.framing}
+        {
+            "size": config.model.image_size,
+            "framing": config.data.framing,
+            "levels": data.dataset.manifest.levels,
+        }
     )
     views = Views(data.images, preprocessing, bool(config.data.flip))
     return Encoder(views, prefix, world.device, bf16=precision == "bf16", workers=workers)
