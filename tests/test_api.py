@@ -6,9 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
 import newkind
+from newkind.core.boxes import Box, split_name
 from newkind.core.card import Cluster, ModelCard
+from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
 from newkind.runs.evaluate import evaluate
@@ -178,3 +182,24 @@ def test_without_the_train_extra_the_message_says_so(pictures, tmp_path):
     assert "`train` extra" in finish(
         start([sys.executable, "-c", script, "discover", *folders]), status=2
     )
+
+
+def test_boxes_in_12_bit_frames_are_sorted_and_then_served_alike(pictures, backbone, tmp_path):
+    truth = dict(csv.reader((pictures / "truth.csv").read_text().splitlines()[1:]))
+    sides = {
+        "labelled": [(file, file.parent.name) for file in sorted(pictures.glob("labelled/*/*"))],
+        "unlabelled": [(pictures / "unlabelled" / name, label) for name, label in truth.items()],
+    }
+    for side, objects in sides.items():
+        frame = np.hstack([Image.open(file) for file, _ in objects]).astype(np.uint16) * 16
+        tifffile.imwrite(tmp_path / f"{side}.tif", frame, photometric="rgb")
+        rows = [(f"{side}.tif", label, 44 * n, 0, 44, 40) for n, (_, label) in enumerate(objects)]
+        write_table(tmp_path / f"{side}.csv", ["path", "label", *Box._fields], rows)
+
+    tables = tmp_path / "labelled.csv", tmp_path / "unlabelled.csv"
+    run = newkind.discover(*tables, tmp_path / "run", classes=4, settings=small(backbone))
+    assert evaluate(run, tables[1]).pinned.all == 1
+    preprocessing, dataset = ModelCard.load(run).preprocessing, Dataset(run / "shards")
+    path, box = split_name(dataset.path(0))
+    served = preprocessing.prepare((tmp_path / path).read_bytes(), box=box)
+    assert served.max() > 200 and np.array_equal(served, preprocessing.prepare(dataset.read(0)))
