@@ -203,3 +203,13 @@ def test_boxes_in_12_bit_frames_are_sorted_and_then_served_alike(pictures, backb
     path, box = split_name(dataset.path(0))
     served = preprocessing.prepare((tmp_path / path).read_bytes(), box=box)
     assert served.max() > 200 and np.array_equal(served, preprocessing.prepare(dataset.read(0)))
+
+
+def test_a_pile_is_sorted_with_no_labels_at_all(pictures, backbone, tmp_path):
+    run = newkind.discover(
+        None, pictures / "unlabelled", tmp_path / "run", settings=small(backbone)
+    )
+    found = clusters_of(run, pictures / "truth.csv")
+    answers = [answer for of_class in found.values() for answer in of_class]
+    assert len(found) == 4 and len(set(answers)) == len(answers)  # no cluster mixes two classes
+    assert {status for *_, status in answers} == {"new"} and (run / "report.html").is_file()
