@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUNDLE = ROOT / "gpu-bundle.tar.xz"
 LIMIT_BYTES = 56 * 2**20  # which leaves 8 of 64 MiB for the checkout
 THERE = ("torch", "triton", "timm", "onnxruntime-gpu", "onnxruntime")
-UNUSED = ("bentoml",)  # the check loads the model itself
+UNUSED = ("bentoml", "tensorboard")  # the check loads the model itself, and draws no curves
 
 
 def closure(requirements: Iterable[str], without: Iterable[str] = ()) -> set[str]:

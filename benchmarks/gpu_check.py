@@ -120,9 +120,7 @@ def training_step(setup: Setup) -> str:
 def cache_building(setup: Setup) -> str:
     """Four views of 500 x 375 JPEGs, from shards to the disk, against the forward pass alone."""
     from newkind.datasets.packing import pack
-    from newkind.trainer import inputs
     from newkind.trainer.config import auto
-    from newkind.trainer.config.loading import build_config
     from newkind.trainer.runtime.engine import init_distributed
     from tests import tiny
 
@@ -133,10 +131,10 @@ def cache_building(setup: Setup) -> str:
     _write_photos(folder, images)
     pack(folder / "labelled", folder / "unlabelled", folder / "shards")
     more = {"model__image_size": size, "data__cached_views": 4, "train__precision": "auto"}
-    config = build_config({}, tiny.settings(folder / "shards", backbone, folder / "run", **more))
-    world, data = init_distributed(timeout_seconds=60), inputs.open_training_set(config, 1)
-    prefix = inputs.load_backbone(config.model).to(setup.device).prefix
-    feed = auto.choose_feed(config, data, prefix, world)
+    values = tiny.settings(folder / "shards", backbone, folder / "run", **more)
+    config, data, _, on_the_cpu = tiny.open_feed(values)
+    world = init_distributed(timeout_seconds=60)
+    feed = auto.choose_feed(config, data, on_the_cpu.encoder.prefix.to(world.device), world)
 
     pixels = torch.zeros(min(128, images), size, size, 3, dtype=torch.uint8, device=setup.device)
     a_view = tuning.milliseconds(lambda: feed.encoder.encode(pixels), setup.device) / len(pixels)

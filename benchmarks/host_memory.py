@@ -53,7 +53,9 @@ def main() -> None:
         more = {"data__cached_views": 0, "train__batch_size": 256}
         config = build_config({}, settings(shards, backbone, folder / "run", **more))
         report("libraries, and writing the shards")
-        data = inputs.open_training_set(config, 1)
+        dataset = inputs.open_shards(config.data)
+        groups = auto.choose_groups(config, dataset, World())
+        data = inputs.open_training_set(config, dataset, groups, 1)
         report("opening")
         feed = auto.choose_feed(config, data, inputs.load_backbone(config.model).prefix, World())
         for _ in feed.batches(range(STEPS)):

@@ -27,7 +27,6 @@ from benchmarks.machine import describe
 from newkind.core.images import Preprocessing
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
-from newkind.trainer import inputs
 from newkind.trainer.assembly import build_trainer
 from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config
@@ -35,7 +34,8 @@ from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.pipeline import train
 from newkind.trainer.runtime.distributed import World
-from newkind.trainer.start import Start
+from newkind.trainer.sample import read_sample
+from tests.tiny import open_feed
 
 WARM_STEPS = 16  # they fill the queue
 CACHED_STEPS = 15  # a turn
@@ -47,19 +47,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def open_feed(values: dict[str, Any]) -> Feed:
-    config = build_config({}, values)
-    data, prefix = inputs.open_training_set(config, 1), inputs.load_backbone(config.model).prefix
-    return auto.choose_feed(config, data, prefix, World())
-
-
 def steppers(values: dict[str, Any]) -> dict[str, Callable[[], object]]:
     """One warmed-up trainer, stepped from the cache or from the stream."""
-    asked, feed = build_config({}, values | {"train.epochs": 1000}), open_feed(values)
-    data, tail = inputs.open_training_set(asked, 1), inputs.load_backbone(asked.model).tail
-    start = Start(asked, data, feed, tail, World())
-    config = auto.resolve(asked, feed, auto.count_classes(asked, start))
-    trainer = build_trainer(config, data, feed, tail, World(), start)
+    asked, data, tail, feed = open_feed(values | {"train.epochs": 1000})
+    world = World()
+    sample = read_sample(data, feed, tail, asked.train.seed, world)
+    frozen = auto.choose_features(asked, data, sample, world)
+    config = auto.resolve(asked, data, feed, frozen, None)
+    trainer = build_trainer(config, data, feed, tail, world, frozen)
 
     def stepper(source: Feed) -> Callable[[], object]:
         batches = source.batches(range(trainer.total_steps))
@@ -68,7 +63,8 @@ def steppers(values: dict[str, Any]) -> dict[str, Callable[[], object]]:
     cached = stepper(feed)
     for _ in range(WARM_STEPS):
         cached()
-    return {"cached": cached, "streaming": stepper(open_feed(values | {"data.cached_views": 0}))}
+    *_, streaming = open_feed(values | {"data.cached_views": 0})
+    return {"cached": cached, "streaming": stepper(streaming)}
 
 
 def step_seconds(feed: Feed, values: dict[str, Any], turns: int) -> dict[str, float]:
@@ -123,19 +119,23 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, nargs="*", default=[30, 200])
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="must not exist")
+    parser.add_argument("--backbone", default="facebook/dinov2-small")
     arguments = parser.parse_args()
     folder, work = arguments.folder, arguments.work
     work.mkdir(parents=True)
     values = {
         "data.shards": str(work / "shards"),
         "data.cache": str(work / "cache"),
+        "model.backbone": arguments.backbone,
         "model.image_size": arguments.pixels,
         "model.classes": arguments.classes,
+        "data.framing": "centre",
+        "data.flip": True,
         "train.precision": "fp32",
         "output": str(work / "unused"),
     }
     preparing = seconds(lambda: pack(folder / "labelled", folder / "unlabelled", work / "shards"))
-    feed = open_feed(values)
+    *_, feed = open_feed(values)
     preparing += seconds(lambda: feed.prepare(World()))
     step = step_seconds(feed, values, arguments.turns)
 

@@ -1,11 +1,14 @@
-"""A cached training step on random tokens. It needs only torch and timm."""
+"""A cached step on random tokens, as the bank grows: `python -m benchmarks.step`."""
 
+import argparse
+import statistics
 import time
 from collections.abc import Callable
 
 import timm
 import torch
 
+from benchmarks.machine import describe
 from newkind.trainer.config.objective import Objective, with_recipe
 from newkind.trainer.data.feed import Batch
 from newkind.trainer.memory.memory import build_memory
@@ -36,19 +39,19 @@ def cached_step_milliseconds(
 
 
 def _stepper(
-    device: torch.device, backbone: str, batch_size: int, images: int
+    device: torch.device, backbone: str, batch_size: int, images: int, size: int = 224
 ) -> Callable[[], None]:
     torch.manual_seed(0)
-    vit = timm.create_model(backbone, num_classes=0, img_size=224)
-    prefix, tail = split(vit, image_size=224, trained_blocks=1)
-    shape = prefix(torch.zeros(1, 224, 224, 3, dtype=torch.uint8)).shape[1:]
+    vit = timm.create_model(backbone, num_classes=0, img_size=size)
+    prefix, tail = split(vit, image_size=size, trained_blocks=1)
+    shape = prefix(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1:]
     cache = torch.randn(min(images, CACHE_IMAGES), *shape, dtype=torch.float16, device=device)
 
     settings = Objective(**with_recipe({"queue_warmup_rows": max(11, batch_size)}))
     student = Student(
         tail,
         settings.prototype_norm * unit(torch.randn(CLASSES, tail.width)),
-        hidden=2048,
+        hidden=2048 if tail.width > 384 else 512,
         projection=256,
         debiased=needs(settings, "debiased_head"),
     ).to(device)
@@ -68,8 +71,9 @@ def _stepper(
         schedule=lambda _: 1.0,
     )
     with torch.no_grad():
-        features = unit(torch.randn(images, tail.width, device=device))
-        trainer.memory.write_banks(owned, features, student.classifier(features))
+        for ids in owned.split(8192):
+            features = unit(torch.rand(len(ids), tail.width, device=device) - 0.5)
+            trainer.memory.write_banks(ids, features, student.classifier(features))
     labels = torch.where(owned % 2 == 0, owned % (CLASSES // 2), -1)
     weights = torch.ones(batch_size, device=device)
 
@@ -79,3 +83,27 @@ def _stepper(
         trainer.train_step(Batch(tokens, ids, labels[ids], weights))
 
     return step
+
+
+def main() -> None:
+    """ViT-S/14 at 112 px and batch 128, on the CPU. The sizes take turns, on one thread."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000, 1_000_000])
+    torch.set_num_threads(1)
+    steppers = {
+        rows: _stepper(torch.device("cpu"), "vit_small_patch14_dinov2", 128, rows, size=112)
+        for rows in parser.parse_args().rows
+    }
+    seconds: dict[int, list[float]] = {rows: [] for rows in steppers}
+    for _ in range(2 * WARM_UP_STEPS):
+        for rows, step in steppers.items():
+            began = time.process_time()
+            step()
+            seconds[rows].append(time.process_time() - began)
+    print(f"{describe()}\n\n| Rows | CPU seconds a step |\n|--:|--:|")
+    for rows, times in seconds.items():
+        print(f"| {rows:,} | {statistics.median(times[WARM_UP_STEPS:]):.3f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -79,6 +79,8 @@ class Trainer:
             The flags travel with the finite check, so a step waits for the device only once.
         """
         outputs, ids, labels, weights = self._gather(self.engine.forward(batch.tokens), batch)
+        if self.memory.banks:
+            self.memory.banks.turn_to(self.step)
         step = terms.Step(
             outputs,
             labels,

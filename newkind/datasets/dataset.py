@@ -119,8 +119,6 @@ class Dataset:
             raise self.damage(row)
         return data
 
-    peek = read
-
     def check(self) -> None:
         """Raise unless every shard is there at its stated size. Reads no image."""
         threads = max(storage.threads_for(shard.url) for shard in self.shards)

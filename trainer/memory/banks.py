@@ -7,6 +7,10 @@ from torch import Tensor
 from newkind.kernels import top_k
 from newkind.trainer.runtime.distributed import World
 
+# The most rows of a rank that a step searches, so that an epoch's cost is not quadratic.
+CPU_ROWS, GPU_ROWS = 2**15, 2**19
+ROWS_A_CLASS = 64  # but never fewer than these, or a query's own class might not be among them
+
 
 class Banks:
     """One rank's shard. Only candidates and sums of rows travel, however large it is."""
@@ -31,6 +35,13 @@ class Banks:
         self.writes = torch.zeros(len(ids), device=ids.device)
         # Tensor cores want 16 bits, in which a step of 1% would be rounded away; hence a copy.
         self._searched = self.directions.half() if ids.is_cuda else self.directions
+        most = max(GPU_ROWS if ids.is_cuda else CPU_ROWS, ROWS_A_CLASS * classes)
+        self._stride = max(1, -(-len(ids) // most))
+        self._part = slice(0, None, self._stride)
+
+    def turn_to(self, step: int) -> None:
+        """In a large bank, each step searches every n-th row, and n steps search them all."""
+        self._part = slice(step % self._stride, None, self._stride)
 
     def write(self, ids: Tensor, embeddings: Tensor, predictions: Tensor) -> None:
         """Average in values for this rank's own images: [b], [b, D] and [b, K].
@@ -56,8 +67,9 @@ class Banks:
 
         Every rank passes the same queries, [Q, D], and for each the group to `exclude`.
         """
-        scores, slots = top_k(queries, self._searched, k, ids=self._groups, exclude=exclude)
-        ids = torch.where(slots >= 0, self.ids[slots], -1)
+        rows, groups = self._searched[self._part], self._groups[self._part]
+        scores, slots = top_k(queries, rows, k, ids=groups, exclude=exclude)
+        ids = torch.where(slots >= 0, self.ids[self._part][slots], -1)
         if self._world.size == 1:
             return ids
         scores, ids = (
