@@ -22,7 +22,7 @@ from tests.runs.synthetic import blobs, means, old_and_new, write_run
 
 def measure(run: Path, images: int, classes: int, width: int) -> dict[str, str]:
     features, labels, truth = blobs(
-        [images // classes] * classes, old=classes // 2, width=width, noise=3
+        [images // classes] * classes, old=classes // 2, width=width, noise=1.5
     )
     labels[np.arange(len(labels)) % 5 > 0] = -1
     clusters = old_and_new(
@@ -70,7 +70,7 @@ def main() -> None:
     )
     parser.add_argument("--images", type=int, nargs="+", default=[5000, 100_000])
     parser.add_argument("--classes", type=int, default=100)
-    parser.add_argument("--width", type=int, default=1152, help="of an embedding")
+    parser.add_argument("--width", type=int, default=256, help="of an embedding")
     arguments = parser.parse_args()
     columns = []
     for images in arguments.images:

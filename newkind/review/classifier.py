@@ -12,10 +12,10 @@ from scipy.special import log_softmax, softmax
 
 from newkind.runs.geometry import sums
 
-RIDGE = 0.4
+RIDGE = 0.7
 BIAS = 0.3  # the constant feature; small, so that large classes get little head start
-BALANCE = 0.5  # an example weighs its class's size to the minus this
-GUESS_WEIGHT = 0.1
+BALANCE = 0.7  # an example weighs its class's size to the minus this
+GUESS_WEIGHT = 0.05
 MAX_GUESSES = 4000  # or in a large pile they would outweigh the person
 MAX_CALIBRATING = 2000
 USUAL_TEMPERATURE = 0.1
@@ -38,8 +38,13 @@ class Fit(Ranking):
     doubt: np.ndarray  # [examples] by how much that class leads the example's own
 
 
-def fit(points: np.ndarray, examples: np.ndarray, labels: np.ndarray) -> Fit:
-    """Rank the classes for all [N, d] `points`, given the `labels` of those at `examples`."""
+def fit(
+    points: np.ndarray, examples: np.ndarray, labels: np.ndarray, calibrating: np.ndarray
+) -> Fit:
+    """Rank the classes for all [N, d] `points`, given the `labels` of those at `examples`.
+
+    Confidence is fitted to the examples at the places `calibrating`.
+    """
     classes, labels = np.unique(labels, return_inverse=True)
     taught, sizes = _with_bias(points[examples]), np.bincount(labels)
     weights = _balanced(sizes)[labels]
@@ -52,7 +57,7 @@ def fit(points: np.ndarray, examples: np.ndarray, labels: np.ndarray) -> Fit:
     held_out, own = taught @ first, (np.arange(len(labels)), labels)
     held_out[own] -= leverage[:, 0]
     held_out /= 1 - leverage
-    temperature = _temperature(held_out, labels, np.flatnonzero(sizes[labels] > 1))
+    temperature = _temperature(held_out, labels, calibrating[sizes[labels[calibrating]] > 1])
 
     others = np.delete(np.arange(len(points)), examples)
     guessed = _with_bias(points[others[:: max(1, -(-len(others) // MAX_GUESSES))]])
@@ -60,6 +65,8 @@ def fit(points: np.ndarray, examples: np.ndarray, labels: np.ndarray) -> Fit:
     weights = GUESS_WEIGHT * _balanced(sizes + np.bincount(guesses, minlength=len(sizes)))[guesses]
     more_gram, more_moments = _normal_equations(guessed, guesses, weights, len(classes))
     second = np.linalg.solve(gram + more_gram, moments + more_moments)
+    # Learning its own guesses widens its leads, which is no reason to be surer.
+    temperature *= _lead(guessed @ second) / _lead(guessed @ first)
 
     step = max(1, _SCORES_AT_ONCE // len(classes))
     parts = (
@@ -69,6 +76,11 @@ def fit(points: np.ndarray, examples: np.ndarray, labels: np.ndarray) -> Fit:
     ranked, probabilities, margins = map(np.concatenate, zip(*parts, strict=True))
     doubt = held_out.max(axis=1) - held_out[own]
     return Fit(classes[ranked], probabilities, margins, classes[held_out.argmax(axis=1)], doubt)
+
+
+def _lead(scores: np.ndarray) -> float:
+    """The best score's mean lead over the next. Never zero."""
+    return float(np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1).sum() + 1) / (len(scores) + 1)
 
 
 def _with_bias(points: np.ndarray) -> np.ndarray:

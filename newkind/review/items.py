@@ -16,7 +16,8 @@ class Items:
 
     Attributes:
         given: the prototype of a labelled item's class; -1 in the pile.
-        groups: numbers from 0, equal for the frames of a burst.
+        bursts: numbers from 0, equal for the frames of a burst.
+        groups: the same if a burst shows one thing in this run; otherwise an item is on its own.
         nearest, closeness: the trained model's nearest prototype, and the cosine to it.
     """
 
@@ -29,8 +30,10 @@ class Items:
             self.paths += block.paths
         images, groups, self.nearest, self.closeness = map(np.concatenate, zip(*parts, strict=True))
         self.rows, self.digests, self.given = images["row"], images["digest"], images["label"]
-        self.groups = np.unique(groups, return_inverse=True)[1]
-        self.in_pile = self.given < 0
+        self.bursts = np.unique(groups, return_inverse=True)[1]
+        self.groups = self.bursts if results.summary.pooled else np.arange(len(groups))
+        self.in_pile, self.held_out = self.given < 0, images["held_out"]
+        self.labelled_prototypes = set(self.given[~self.in_pile].tolist())
         self._by_row = np.argsort(self.rows)
 
     def __len__(self) -> int:

@@ -16,7 +16,7 @@ from newkind.runs.geometry import sums, unit
 from newkind.runs.names import is_unnamed
 from newkind.runs.results import Results
 
-STAND_INS = 16  # typical members that speak for a cluster, until as many have been decided
+STAND_INS = 16  # typical members that speak for a cluster with no labels, until as many are decided
 OVERRULING = 3  # typical members moved to another class, at which an unnamed cluster follows them
 
 
@@ -120,7 +120,9 @@ class State:
             firsts = np.sort(np.unique(self.items.groups[free], return_index=True)[1])
             examples.append(free[firsts[:count]])
             labels.append(np.full(len(examples[-1]), label))
-        return fit(self.space.points, np.concatenate(examples), np.concatenate(labels))
+        # Training has shaped the embeddings to fit its own labels, which would look too easy.
+        unseen = np.flatnonzero((self.decided | self.items.held_out)[self.examples])
+        return fit(self.space.points, np.concatenate(examples), np.concatenate(labels), unseen)
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -167,7 +169,7 @@ class State:
         """The class for which a cluster's most typical members are examples, and how many are."""
         prototype = self.items.nearest[members[0]]
         own = int(self.of_prototype[prototype])
-        if own < 0:
+        if own < 0 or prototype in self.items.labelled_prototypes:
             return own, 0
         examples = self.examples[self.items.nearest[self.examples] == prototype]
         confirmed = int((self.said[examples] == own).sum())

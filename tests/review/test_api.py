@@ -100,11 +100,12 @@ def test_a_burst_is_asked_about_once_and_follows_its_decided_frame(tmp_path):
     groups = np.argsort(np.argsort(truth, kind="stable")) // 4
     for part, block in enumerate(list(results.blocks())):
         own = groups[block.images["row"]]
-        pooled = means(features, groups)[own]
-        grouped = Block(block.images, block.paths, block.embeddings, own, pooled)
+        grouped = Block(block.images, block.paths, block.embeddings, own, block.embeddings)
         write_part(tmp_path, part, grouped, grouped=True)
     write_summary(
-        tmp_path, results.summary.model_copy(update={"grouped": True}), results.prototypes
+        tmp_path,
+        results.summary.model_copy(update={"grouped": True, "pooled": True}),
+        results.prototypes,
     )
     app = Script.in_process(tmp_path)
     page = app.get("next", count=18)["images"]

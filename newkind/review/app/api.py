@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +41,21 @@ class Api:
         self._problem = self._pictures.problem()
         ranked = read_candidates(review.results)[:MAX_CANDIDATES]
         self._candidates = [review.items.at_rows(rows) for rows in ranked]
-        self._latest: tuple[State, Json] | None = None
+        # Every tab keeps asking. Both take the time at which assignments.csv was last written.
+        self._overview = lru_cache(1)(lambda state, _: self._summarise(state))
+        self._is_edited = lru_cache(1)(lambda _: edited_copy(review.results) is not None)
 
     def state(self) -> Json:
         state = self._review.state
-        if (latest := self._latest) is None or latest[0] is not state:
-            self._latest = latest = state, self._overview(state)
-        return latest[1]
+        file = self._review.run / assignments.FILE
+        written = file.stat().st_mtime_ns if file.exists() else 0
+        return self._overview(state, written) | {"edited": self._is_edited(written)}
 
     def listing(self, query: messages.Listing) -> Json:
         state = self._review.state
         chosen = views.shown(state, query.show)
         if query.burst is not None:
-            burst = np.flatnonzero(self._items.groups == self._items.groups[self._id(query.burst)])
+            burst = np.flatnonzero(self._items.bursts == self._items.bursts[self._id(query.burst)])
             return {"ids": sorted(burst.tolist(), key=self._items.paths.__getitem__)}
         if query.label is not None:
             chosen = chosen & (state.labels == steps.class_of(state, query.label))
@@ -164,7 +166,6 @@ class Api:
     def publish(self) -> Json:
         kept = edited_copy(self._review.results)
         card = publish(self._review, self._dataset)
-        self._latest = None
         return {"model": card.id, "kept": kept and str(kept)}
 
     def _take(self, make: Callable[[State], Step]) -> Json:
@@ -186,7 +187,7 @@ class Api:
     def _places(self) -> np.ndarray:
         return views.map_places(self._items, self._review.space)
 
-    def _overview(self, state: State) -> Json:
+    def _summarise(self, state: State) -> Json:
         standing, results, pile = state.standing, self._review.results, self._items.in_pile
         measured = estimate(standing.sample)
         return {
@@ -196,7 +197,6 @@ class Api:
             "undo": standing.undo,
             "redo": standing.redo,
             "published": assignments.is_published(standing, Reviewed.load(results)),
-            "edited": edited_copy(results) is not None,
             "problem": self._problem,
             "pile": int(pile.sum()),
             "decided": int((state.decided & pile).sum()),
