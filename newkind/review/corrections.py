@@ -1,7 +1,5 @@
 """Reading a person's decisions from a CSV file."""
 
-from collections import defaultdict
-
 from newkind.core.boxes import Box
 from newkind.core.card import ModelCard, unnamed_label
 from newkind.core.errors import UserError
@@ -13,7 +11,7 @@ from newkind.runs.assignments import BOX_COLUMNS, Assignment, assignments_of, so
 from newkind.runs.reviewed import Reviewed
 
 COLUMNS = ("path", "label")
-OPTIONAL = ("cluster", "confidence", *BOX_COLUMNS)
+OPTIONAL = ("cluster", "confidence", "source", *BOX_COLUMNS)
 
 
 def import_rows(review: Review, rows: list[Row], name: str) -> str:
@@ -30,14 +28,12 @@ def _corrections(rows: list[Row], name: str, state: State, card: ModelCard) -> d
     In a file of `path,label` that is every row. In a copy of `assignments.csv` it is the rows
     that were changed: the others are the model's guesses, which nobody has checked.
     """
-    written = _Written(state, card) if any(row["cluster"] for row in rows) else None
+    found = [(row, _item(row, name, state)) for row in rows]
+    if any(row["cluster"] for row in rows):
+        found = _changed(found, state, card)
     labels: dict[int, str] = {}
-    for row in rows:
-        try:
-            item = state.items.find(row.verbatim("path"), _box(row))
-        except UserError as error:
-            raise UserError(f"{name}, line {row.line}: {error}") from None
-        if not row["label"] or (written and written.is_guess(row, int(state.items.rows[item]))):
+    for row, item in found:
+        if not row["label"]:
             continue
         if labels.setdefault(item, row["label"]) != row["label"]:
             raise UserError(
@@ -51,29 +47,44 @@ def _corrections(rows: list[Row], name: str, state: State, card: ModelCard) -> d
     }
 
 
-class _Written:
-    """Tells rows that newkind wrote from edited ones, also in a copy that is out of date."""
+def _changed(rows: list[tuple[Row, int]], state: State, card: ModelCard) -> list[tuple[Row, int]]:
+    """Those rows of a copy of `assignments.csv` that newkind did not write so."""
+    blocks = sort_blocks(state.results, card, Reviewed.load(state.results))
+    by_row = {a.row: a for a in assignments_of(blocks, card.clusters)}
+    published = {item: by_row.get(int(state.items.rows[item])) for _, item in rows}
+    is_current = all(_agrees(row, published[item]) for row, item in rows)
+    names = {*state.standing.every_name, *((c.id, c.label) for c in card.clusters)}
 
-    def __init__(self, state: State, card: ModelCard) -> None:
-        blocks = sort_blocks(state.results, card, Reviewed.load(state.results))
-        self._published: dict[int, Assignment] = {
-            a.row: a for a in assignments_of(blocks, card.clusters)
-        }
-        self._labels: dict[int, set[str | None]] = defaultdict(set)
-        for id, label in (*state.standing.every_name, *((c.id, c.label) for c in card.clusters)):
-            self._labels[id].add(label)
+    def changed(row: Row, item: int) -> bool:
+        cluster, written = _number(row["cluster"]), published[item]
+        if cluster is None or written is None:
+            return True
+        if is_current:
+            return row["label"] != written.label
+        # An older copy differs from today's guesses anyway. An edit shows as a label that its
+        # row's cluster never had.
+        fits = (cluster, row["label"]) in names or row["label"] == unnamed_label(int(cluster))
+        return not fits or (row["source"] == "person" and not state.decided[item])
 
-    def is_guess(self, row: Row, shard_row: int) -> bool:
-        cluster, published = _number(row["cluster"]), self._published.get(shard_row)
-        if cluster is None or published is None:
-            return False
-        if row["label"] not in {unnamed_label(int(cluster)), *self._labels[int(cluster)]}:
-            return False
-        # The label fits its cluster. But if the confidence is today's, both cells were edited.
-        confidence = _number(row["confidence"])
-        current = confidence is not None and abs(confidence - published.confidence) < 1e-4
-        renamed = cluster == published.cluster
-        return renamed or row["label"] == published.label or not current
+    return [(row, item) for row, item in rows if changed(row, item)]
+
+
+def _agrees(row: Row, written: Assignment | None) -> bool:
+    """In the columns that a person has no reason to edit."""
+    confidence = _number(row["confidence"])
+    return (
+        written is not None
+        and confidence is not None
+        and abs(confidence - written.confidence) < 1e-4
+        and (row["source"] or "model") == written.source
+    )
+
+
+def _item(row: Row, name: str, state: State) -> int:
+    try:
+        return state.items.find(row.verbatim("path"), _box(row))
+    except UserError as error:
+        raise UserError(f"{name}, line {row.line}: {error}") from None
 
 
 def _box(row: Row) -> Box | None:

@@ -185,3 +185,10 @@ app(["name", {str(run)!r}, {str(names)!r}])
     assert f"<h3>{label}</h3>" in (run / "report.html").read_text(encoding="utf-8")
     apply(run, ["5,sun"])
     assert not [*run.glob(".staged*"), *run.glob("assignments.edited*")]
+
+
+def test_a_row_whose_label_and_cluster_were_both_changed_is_an_edit(run, app):
+    table = app.csv().replace(f"{BLUE[0]},2,new-002".encode(), f"{BLUE[0]},1,cat".encode())
+    assert (
+        app.client.post("/api/import", content=table).json()["summary"] == "Import 1 image in cat"
+    )
