@@ -21,7 +21,8 @@ from newkind.trainer.model.readout import frozen_features
 from newkind.trainer.sample import Sample
 
 CLASSES, IMAGES_A_CLASS = 24, 16  # that go through the backbone once for each alternative
-CACHED_IMAGES = 2000  # whose features are at hand anyway
+CACHED_IMAGES = 1000  # whose features are at hand anyway
+STIFF_RIDGE = 0.01  # an image; with it, the classifier is little more than the class means
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,9 @@ class Trial:
         self._classes = np.unique(labels, return_inverse=True)[1]
         self._groups = np.unique(groups, return_inverse=True)[1]
 
-    def errors(self, features: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+    def errors(
+        self, features: np.ndarray, copies: np.ndarray | None = None, ridge: float = RIDGE
+    ) -> np.ndarray:
         """[n, 2] each image's squared error, and whether it is misclassified.
 
         Args:
@@ -43,7 +46,7 @@ class Trial:
         points = unit(standardised(np.concatenate(parts))).astype(float)
         classes, groups = (np.tile(part, len(parts)) for part in (self._classes, self._groups))
         targets = np.eye(classes.max() + 1)[classes]
-        inverse = np.linalg.inv(points @ points.T + len(parts) * RIDGE * np.eye(len(points)))
+        inverse = np.linalg.inv(points @ points.T + len(parts) * ridge * np.eye(len(points)))
         residuals = inverse @ (targets - targets.mean(axis=0))
         for group in range(groups.max() + 1):
             own = np.flatnonzero(groups == group)
@@ -126,7 +129,14 @@ def best_middle_blocks(sample: Sample) -> tuple[int, ...]:
     trial, choices = Trial(labels, groups), [offered[i:] for i in range(len(offered) + 1)]
     errors = {one: trial.errors(sample.blocks[rows][:, sample.columns(one)]) for one in choices}
     best = min(choices[:-1], key=lambda one: errors[one][:, 0].sum())
-    wins = trial.beats(errors[best], errors[()])
+    # A classifier can ignore what misleads, and clustering cannot. So class means have a veto.
+    stiff = STIFF_RIDGE * len(rows)
+    means = [
+        trial.errors(sample.blocks[rows][:, sample.columns(c)], ridge=stiff) for c in ((), best)
+    ]
+    wins = trial.beats(errors[best], errors[()]) and not trial.beats(
+        means[0], means[1], strictly=True
+    )
     log.info("Trying features on %d labelled images. The share that is right:", len(rows))
     _say("middle blocks", (str(list(best)), errors[best]), ("none", errors[()]), wins)
     return best if wins else ()
