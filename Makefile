@@ -2,15 +2,21 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 FLAT := .mypy_cache/root
 
-.PHONY: install demo test lint types layers gpu-check gpu-bundle
+.PHONY: install develop demo test lint types layers gpu-check gpu-bundle
 
-install: .venv/.installed
+# What training and serving need, and no more.
+install: .venv/.train
 
-.venv/.installed: pyproject.toml
+# That, and the tools and other ecosystems' readers that the tests use.
+develop: .venv/.installed
+
+.venv/.train: EXTRAS := train
+.venv/.installed: EXTRAS := train,s3,dev
+.venv/.train .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "newkind needs Python 3.11 or newer: run make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[train,s3,dev]'
-	touch $@
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch $@ .venv/.train
 
 demo: install
 	$(BIN)/newkind demo
@@ -18,7 +24,7 @@ demo: install
 test: lint types layers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: install
+lint: develop
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
@@ -29,7 +35,7 @@ layers: $(FLAT)
 	cd $(FLAT) && $(BIN)/lint-imports --no-cache --no-logo
 
 # Neither checker can follow the package-dir mapping, so they get a copy in the installed layout.
-$(FLAT): install
+$(FLAT): develop
 	rm -rf $@ && mkdir -p $@ && cp -Rp pyproject.toml newkind $@ && cp -Rp kernels serving trainer $@/newkind
 
 # Uses .venv where it exists, and otherwise whatever the machine's Python already has.

@@ -46,6 +46,10 @@ class RunFolder:
         self._lock = FileLock(self.path / _LOCK)
 
     @property
+    def is_run(self) -> bool:
+        return (self.path / _RECORD).exists()
+
+    @property
     def has_begun(self) -> bool:
         """Whether it holds training that a fresh start would destroy."""
         return any(self.path.glob(f"{CHECKPOINTS}/*/*.json")) or (self.path / RESULTS).is_dir()
@@ -57,7 +61,7 @@ class RunFolder:
 
     def lock(self) -> None:
         """Claim the folder. The system frees the claim when this process ends, however it ends."""
-        if (self.path / CONFIG).exists() and not (self.path / _RECORD).exists():
+        if (self.path / CONFIG).exists() and not self.is_run:
             raise UserError(
                 f"{self.path} holds a {CONFIG} that training did not write, and would overwrite. "
                 "Give the run a folder of its own."

@@ -5,10 +5,11 @@ need neither torch nor the memory for every embedding at once.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -97,7 +98,8 @@ class Results:
                 f"{run} is not a finished run: it has no {FOLDER}/summary.json. Give the folder "
                 "that training wrote, or run the training command again to finish it."
             )
-        self.summary = parse_versioned(Summary, file.read_bytes(), file)
+        with self._whole(file):
+            self.summary = parse_versioned(Summary, file.read_bytes(), file)
 
     @staticmethod
     def exist(run: Path) -> bool:
@@ -117,33 +119,46 @@ class Results:
     @cached_property
     def prototypes(self) -> np.ndarray:
         """[K, D] float32, unit length. An image's scores are `embedding @ prototypes.T`."""
-        prototypes: np.ndarray = np.load(self._folder / "prototypes.npy")
-        return prototypes
+        return self._load("prototypes.npy")
 
     @property
     def readout(self) -> ReadoutWeights | None:
         """None where the embeddings are the trained tail's own."""
         if not self.summary.readout:
             return None
-        return ReadoutWeights(*(np.load(self._folder / file) for file in _READOUT))
+        return ReadoutWeights(*(self._load(file) for file in _READOUT))
 
     def blocks(self) -> Iterator[Block]:
         """Every image once, labelled ones included."""
         for part in range(self.summary.parts):
-            stem = self._folder / f"part-{part:05d}"
-            images = np.load(f"{stem}.images.npy")
-            embeddings = np.load(f"{stem}.embeddings.npy", mmap_mode="r")
-            groups, pooled = images["row"], embeddings
-            if self.summary.grouped:
-                groups = np.load(f"{stem}.groups.npy")
-            if self.summary.pooled:
-                pooled = np.load(f"{stem}.pooled.npy", mmap_mode="r")
-            paths = _Paths.model_validate_json(Path(f"{stem}.paths.json").read_bytes()).paths
+            stem = f"part-{part:05d}"
+            images = self._load(f"{stem}.images.npy")
+            embeddings = self._load(f"{stem}.embeddings.npy", "r")
+            groups = self._load(f"{stem}.groups.npy") if self.summary.grouped else images["row"]
+            pooled = self._load(f"{stem}.pooled.npy", "r") if self.summary.pooled else embeddings
+            with self._whole(file := self._folder / f"{stem}.paths.json"):
+                paths = _Paths.model_validate_json(file.read_bytes()).paths
             for start in range(0, len(images), BLOCK_ROWS):
                 rows = slice(start, start + BLOCK_ROWS)
                 own = np.array(embeddings[rows])
                 shared = np.array(pooled[rows]) if self.summary.pooled else own
                 yield Block(images[rows], paths[rows], own, groups[rows], shared)
+
+    def _load(self, name: str, mode: Literal["r"] | None = None) -> np.ndarray:
+        with self._whole(self._folder / name):
+            array: np.ndarray = np.load(self._folder / name, mode)
+        return array
+
+    @contextmanager
+    def _whole(self, file: Path) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise UserError(
+                f"{file} is missing, cut off or damaged. Copy the run again; or delete "
+                f"{self._folder / _SUMMARY} and run its training command, which writes the "
+                "results anew from the last checkpoint."
+            ) from error
 
 
 def write_part(run: Path, part: int, block: Block, *, grouped: bool = False) -> None:

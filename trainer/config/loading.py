@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from newkind.core.errors import UserError
+from newkind.runs.folder import CONFIG, RunFolder
 from newkind.trainer.config.objective import RECIPES, with_recipe, without_recipe
 from newkind.trainer.config.schema import Config
 
@@ -22,7 +23,18 @@ def updated(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def load_config(file: Path, overrides: Iterable[str] = ()) -> Config:
-    return build_config(_read(file), parse_overrides(overrides))
+    tree = _read(file)
+    return build_config(tree, _moved(tree, file) | parse_overrides(overrides))
+
+
+def _moved(tree: dict[str, Any], file: Path) -> dict[str, Any]:
+    """A run's own config means the folder that it lies in, though that was copied or moved."""
+    if file.name != CONFIG or not RunFolder(file.parent).is_run or "output" not in tree:
+        return {}
+    shards, before = Path(str(tree.get("data", {}).get("shards"))), str(tree["output"])
+    inside = shards.is_relative_to(before)
+    moved = {"data.shards": str(file.parent / shards.relative_to(before))} if inside else {}
+    return moved | {"output": str(file.parent)}
 
 
 def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:

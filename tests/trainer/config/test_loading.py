@@ -126,3 +126,16 @@ def test_another_recipe_on_a_saved_config_brings_its_own_values(file):
     file.write_text(load_config(file, own).model_dump_json(), encoding="utf-8")
     assert load_config(file, ["objective.recipe=simgcd"]) == fresh
     assert "neighbour" not in fresh.objective.weights and not fresh.objective.kmeans_start
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_copied_runs_config_acts_on_the_copy(inside, tmp_path):
+    shards = "runs/first/shards" if inside else "s3://bucket/shards"
+    (tmp_path / "run.json").touch()
+    (tmp_path / "config.json").write_text(
+        json.dumps({"output": "runs/first", "data": {"shards": shards}})
+    )
+    config = load_config(tmp_path / "config.json")
+    assert config.output == str(tmp_path)
+    assert config.data.shards == (str(tmp_path / "shards") if inside else shards)
+    assert load_config(tmp_path / "config.json", ["output=other"]).output == "other"
