@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 FLAT := .mypy_cache/root
 
-.PHONY: install develop demo test lint types layers gpu-check gpu-bundle
+.PHONY: install develop demo test lint types layers frontend lint-frontend gpu-check gpu-bundle
 
 # What training and serving need, and no more.
 install: .venv/.train
@@ -21,12 +21,22 @@ develop: .venv/.installed
 demo: install
 	$(BIN)/newkind demo
 
-test: lint types layers
+test: lint lint-frontend types layers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: develop
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+# The review app's bundle is committed, so users need no Node. `lint-frontend` checks that it is current.
+frontend: frontend/node_modules
+	cd frontend && npm run --silent build
+
+lint-frontend: frontend/node_modules
+	cd frontend && npm run --silent check
+
+frontend/node_modules: frontend/package-lock.json
+	cd frontend && npm ci && touch node_modules
 
 types: $(FLAT)
 	cd $(FLAT) && $(BIN)/mypy --cache-dir .. -p newkind

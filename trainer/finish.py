@@ -13,8 +13,8 @@ from newkind.core.card import Cluster, ModelCard
 from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.manifest import SKIPPED
-from newkind.review.report.page import write_report
-from newkind.runs import assignments, results
+from newkind.review.publish import write_outputs
+from newkind.runs import results
 from newkind.runs.candidates import write_candidates
 from newkind.runs.rounds import following_members
 from newkind.runs.training_set import TrainingSet
@@ -150,10 +150,9 @@ def publish(
     network = Network(backbone.prefix, model)
     card = export_model(network.cpu().eval(), found, samples, precisions=config.export.precisions)
     _say_precisions(card)
-    assignments.write_assignments(found, card)
     write_table(run / SKIPPED, ("path", "reason"), dataset.skipped)
     write_candidates(found)
-    write_report(found, card, dataset)
+    write_outputs(found, card, dataset)
 
 
 def _say_precisions(card: ModelCard) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from newkind.core.errors import UserError
 from newkind.datasets.benchmark_sets import BENCHMARKS
 from newkind.datasets.dataset import Dataset, NoShards
-from newkind.runs.folder import Inputs
+from newkind.runs.folder import Inputs, RunFolder
 from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
 from newkind.runs.training_set import TrainingSet, first_round, with_groups
@@ -69,7 +69,11 @@ def open_training_set(
         )
     share, seed = config.data.held_out_share, config.train.seed
     if previous := config.train.previous_run:
-        data = next_round(dataset, Path(previous).expanduser(), held_out_share=share, seed=seed)
+        earlier, teach = (
+            Path(previous).expanduser(),
+            RunFolder(Path(config.output)).began_in_version_1,
+        )
+        data = next_round(dataset, earlier, held_out_share=share, seed=seed, teach_guesses=teach)
     else:
         data = first_round(dataset, held_out_share=share, seed=seed)
     if isinstance(config.model.classes, int):

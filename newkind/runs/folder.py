@@ -55,6 +55,11 @@ class RunFolder:
         return any(self.path.glob(f"{CHECKPOINTS}/*/*.json")) or (self.path / RESULTS).is_dir()
 
     @property
+    def began_in_version_1(self) -> bool:
+        """Such a run goes on with the method that it began with."""
+        return self.has_begun and self.record().format_version == 1
+
+    @property
     def is_finished(self) -> bool:
         outputs = ("model/model.json", "assignments.csv", "report.html")
         return Results.exist(self.path) and all((self.path / name).is_file() for name in outputs)

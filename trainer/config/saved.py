@@ -60,7 +60,7 @@ def recall(folder: RunFolder, config: Config, world: World) -> Config:
             return {}
         before, now = saved_config(folder).flat(), config.flat()
         values = {k: before[k] for k in now if now[k] == "auto" and k not in FREE_KEYS}
-        return values | (_VERSION_1 if folder.record().format_version == 1 else {})
+        return values | (_VERSION_1 if folder.began_in_version_1 else {})
 
     return updated(config, world.on_main(chosen))
 
