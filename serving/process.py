@@ -26,6 +26,7 @@ _CANNOT_START = getattr(signal, "SIGUSR1", signal.SIGTERM)
 def supervise() -> None:
     """In BentoML's supervisor, which would otherwise restart for ever workers that cannot start."""
     os.environ[SUPERVISOR_VARIABLE] = str(os.getpid())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy's spin on the model's cores
     signal.signal(_CANNOT_START, lambda *_: sys.exit(USER_ERROR_STATUS))
 
 

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from newkind.core.card import ModelCard, Status
+from newkind.core.ranking import highest
 
 DEFAULT_ALTERNATIVES = 3
 _SCORES_AT_ONCE = 1 << 20  # bounds the memory, whatever the number of classes
@@ -22,7 +23,7 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Answer(Choice):
-    unfamiliar: bool  # further from its cluster than nearly all training images were
+    unfamiliar: bool  # unlike nearly all of the training images
     alternatives: tuple[Choice, ...]  # the next most likely labels, best first
 
 
@@ -32,12 +33,14 @@ def decide(
     scores: np.ndarray,
     *,
     alternatives: int = DEFAULT_ALTERNATIVES,
+    fresh: bool = True,
 ) -> list[Answer]:
     """Choose each image's label. Clusters that share a label add up their confidence.
 
     Args:
         embeddings: [n, D], unit length.
         scores: [n, K] the graph's cosines to its prototypes. A head's scores replace them here.
+        fresh: False for the run's own images, which need no search to be called familiar.
     """
     members: dict[str, list[int]] = {}
     for column, cluster in enumerate(card.clusters):
@@ -47,14 +50,19 @@ def decide(
     return [
         answer
         for rows in (slice(start, start + step) for start in range(0, len(scores), step))
-        for answer in _decide(card, groups, embeddings[rows], scores[rows], 1 + alternatives)
+        for answer in _decide(card, groups, embeddings[rows], scores[rows], 1 + alternatives, fresh)
     ]
 
 
 def _decide(
-    card: ModelCard, groups: list[list[int]], embeddings: np.ndarray, scores: np.ndarray, top: int
+    card: ModelCard,
+    groups: list[list[int]],
+    embeddings: np.ndarray,
+    scores: np.ndarray,
+    top: int,
+    fresh: bool,
 ) -> Iterator[Answer]:
-    unfamiliar = (familiarity(card, embeddings, scores) < 0).tolist()
+    unfamiliar = familiarity(card, embeddings, scores) < 0 if fresh else np.zeros(len(scores))
     if card.head:
         scores = card.head.scores(embeddings)
     by_label = probabilities(scores, card.calibration.temperature)
@@ -66,19 +74,10 @@ def _decide(
         cluster = card.clusters[max(groups[label], key=scores[row].__getitem__)]
         return cluster.id, cluster.label, cluster.status, min(1.0, confidence)
 
-    for row, ranked in enumerate(_highest(by_label, min(top, len(groups)))):
+    labels, confidences = (part.tolist() for part in highest(by_label, min(top, len(groups))))
+    for row, ranked in enumerate(map(zip, labels, confidences)):
         best, *others = (choose(row, *pair) for pair in ranked)
-        yield Answer(*best, unfamiliar[row], tuple(Choice(*other) for other in others))
-
-
-def _highest(values: np.ndarray, count: int) -> Iterator[tuple[tuple[int, float], ...]]:
-    """Each row's best (column, value) pairs, the first column winning a tie. Spoils `values`."""
-    rows, places = np.arange(len(values)), []
-    for _ in range(count):  # a few passes cost far less than sorting thousands of columns
-        columns = values.argmax(axis=1)
-        places.append(zip(columns.tolist(), values[rows, columns].tolist(), strict=True))
-        values[rows, columns] = -1
-    return zip(*places, strict=True)
+        yield Answer(*best, bool(unfamiliar[row]), tuple(Choice(*other) for other in others))
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
@@ -88,8 +87,10 @@ def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
 
 
 def familiarity(card: ModelCard, embeddings: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """[n] how much closer each image is to its cluster than the bar. Negative is unfamiliar."""
+    """[n] how far within the bar each image is. Negative is unfamiliar."""
     calibration = card.head.graph_calibration if card.head else card.calibration
+    if near := calibration.familiarity:
+        return near.bar - near.distances(embeddings)
     if not calibration.familiar_above:
         return np.zeros(len(scores))
     bars = np.asarray(calibration.familiar_above)

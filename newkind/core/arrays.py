@@ -12,6 +12,7 @@ from newkind.core.atomic import replacing
 from newkind.core.errors import UserError
 
 FILES = "arrays-*.npz"
+_FIX = "Copy the whole model folder again, or run `newkind export RUN`."
 
 
 class Arrays(BaseModel, frozen=True):
@@ -39,10 +40,10 @@ class Arrays(BaseModel, frozen=True):
     def read(self, folder: Path) -> None:
         file = folder / self.file_name
         if not file.exists():
-            raise UserError(f"{file} is missing. Copy the model folder again.")
+            raise UserError(f"{file} is missing. {_FIX}")
         content = file.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise UserError(f"{file} does not match its checksum. Copy the model folder again.")
+            raise UserError(f"{file} does not match its checksum. {_FIX}")
         self._values.update(np.load(io.BytesIO(content)))
 
     def write(self, folder: Path) -> None:

@@ -19,6 +19,7 @@ from pydantic import (
 from newkind.core.arrays import FILES, Arrays
 from newkind.core.atomic import write_text
 from newkind.core.errors import UserError
+from newkind.core.familiarity import Familiarity
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
 
@@ -70,8 +71,9 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
 
     temperature: float = Field(default=TRAINING_TEMPERATURE, gt=0)
     held_out_images: int = 0
-    familiar_above: tuple[float, ...] = ()  # empty: nothing is unfamiliar
+    familiar_above: tuple[float, ...] = ()  # bars on the best score, if there is no `familiarity`
     cluster_mix: tuple[float, ...] = ()  # of the unlabelled images
+    familiarity: Familiarity | None = None
 
 
 class Head(BaseModel, frozen=True):
@@ -151,6 +153,7 @@ class ModelCard(BaseModel, frozen=True):
             graph_clusters=plain.clusters,
             graph_calibration=plain.calibration,
         )
+        calibration = calibration.model_copy(update={"familiarity": None})  # the graph's decides
         changes = {"head": head, "clusters": clusters, "calibration": calibration}
         return ModelCard.model_validate(dict(self) | changes)
 
@@ -161,12 +164,12 @@ class ModelCard(BaseModel, frozen=True):
         return self.model_copy(update={"head": None, **graph})
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, *, with_arrays: bool = True) -> Self:
         """Read the card of a model folder, or of the run that holds one."""
         file = model_folder(folder) / FILE
         try:
             card = parse_versioned(cls, file.read_bytes(), file)
-            for arrays in card._arrays():
+            for arrays in card._arrays() if with_arrays else ():
                 arrays.read(file.parent)
             return card
         except (FileNotFoundError, NotADirectoryError):
@@ -192,7 +195,8 @@ class ModelCard(BaseModel, frozen=True):
             file.unlink(missing_ok=True)
 
     def _arrays(self) -> list[Arrays]:
-        return [self.head.arrays] if self.head else []
+        parts = (self.head, self.without_head().calibration.familiarity)
+        return [part.arrays for part in parts if part]
 
 
 def model_folder(path: Path) -> Path:

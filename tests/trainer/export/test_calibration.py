@@ -30,4 +30,20 @@ def test_images_trained_on_with_their_labels_are_left_out(tmp_path):
     calibration = calibrate(results)
     assert calibration.held_out_images == 10
     assert calibration.cluster_mix == (0.75, 0.25)
-    assert (embeddings[500:].max(axis=1) < calibration.familiar_above[0]).sum() == 5
+
+
+def test_with_too_many_clusters_for_neighbours_the_best_score_decides(tmp_path, monkeypatch):
+    monkeypatch.setattr("newkind.trainer.export.calibration.MAX_POINTS", 10)
+    angles = np.linspace(0, 0.5, 100)
+    embeddings = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
+    results = write_results(tmp_path, embeddings, np.eye(2, dtype=np.float32), -1, False)
+    assert (embeddings.max(axis=1) < calibrate(results).familiar_above[0]).sum() == 5
+
+
+def test_a_large_run_keeps_a_fair_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("newkind.trainer.export.calibration.MIN_POINTS", 200)
+    monkeypatch.setattr("newkind.runs.results.BLOCK_ROWS", 300)
+    axes = np.eye(2, dtype=np.float32)
+    results = write_results(tmp_path, axes.repeat([1500, 500], axis=0), axes, -1, False)
+    points = calibrate(results).familiarity.arrays["points"]
+    assert len(points) == 200 and points[:, 1].mean() == pytest.approx(0.25, abs=0.07)
