@@ -10,19 +10,22 @@ from fastapi.concurrency import run_in_threadpool
 
 from newkind.core.card import ModelCard
 from newkind.runs.folder import RunFolder
+from newkind.runs.results import Results
 from newkind.trainer.assembly import restored_student
 from newkind.trainer.config.saved import saved_config
-from newkind.trainer.job import load_backbone
+from newkind.trainer.finish import _classifier
+from newkind.trainer.inputs import load_backbone
 from newkind.trainer.model.network import Network
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.distributed import World
 
 
 def create_app(run: Path, device: str) -> FastAPI:
-    card, config = ModelCard.load(run), saved_config(RunFolder(run))
-    prefix, tail = load_backbone(config)
-    student = restored_student(config, tail, checkpoint.newest(run, World(), print))
-    network = Network(prefix, student).eval().to(device)
+    card, config, results = ModelCard.load(run), saved_config(RunFolder(run)), Results(run)
+    backbone = load_backbone(config.model)
+    student = restored_student(config, backbone.tail, checkpoint.newest(run, World()).weights())
+    model = _classifier(backbone.tail, student, results.readout, results.prototypes)
+    network = Network(backbone.prefix, model).eval().to(device)
     app = FastAPI()
 
     @torch.inference_mode()

@@ -132,9 +132,10 @@ def test_a_crash_at_any_step_of_a_rewrite_leaves_a_whole_model(
 
     for precision in graphs:
         ids = [load_model(moment, device="cpu", precision=precision).id for moment in moments]
-        assert ids == [old.id] * 4 + [new.id]
+        assert ids == [old.id] * 5 + [new.id]
     assert {file.name for file in model.iterdir()} == {
         "model.json",
         "model.onnx",
         "model.int8.onnx",
+        new.calibration.familiarity.arrays.file_name,
     }

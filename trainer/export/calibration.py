@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from newkind.core.card import Calibration
 from newkind.core.familiarity import DENSITY_NEIGHBOURS, Familiarity
 from newkind.runs.results import Results
+from newkind.trainer.export.carried import read_carried
 
 UNFAMILIAR_SHARE = 0.05
 PRIOR_SPREAD = 0.5  # of the temperature's logarithm; what decides when few images are held out
@@ -81,3 +82,5 @@ def _images(results: Results) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarr
     """Blocks of embeddings, their groups, and whether each was trained on without a label."""
     for block in results.blocks():
         yield block.embeddings, block.groups, (block.images["label"] < 0) | block.images["held_out"]
+    for embeddings, groups in read_carried(results):
+        yield embeddings, groups, np.ones(len(groups), bool)
