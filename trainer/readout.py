@@ -34,7 +34,7 @@ def fit_readout(
     """
     sample, count = frozen.sample, len(prototypes)
     before = frozen.partition(count)
-    used = before.count if anchored else count
+    used = before.used if anchored else count
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from newkind.core.tables import read_table, write_table
-from newkind.runs.geometry import group_means, nearest, ridge_scores, unit, whitening
+from newkind.runs.geometry import group_means, nearest, unit, whitening
 from newkind.runs.results import Results
 
 FILE = "candidates.csv"
 CANDIDATES = 50
-IMAGES = 8  # in a candidate, and from two groups at least: one burst is no evidence of a class
+IMAGES = 6  # in a candidate, and from two groups at least: one burst is no evidence of a class
 NEAREST_LABELS = 3
+REACH = 1.5  # times a labelled image's, so that a chosen candidate stands for its whole class
 SAMPLE_IMAGES = 20_000  # of the pile, and of the labelled images
 
 
@@ -24,8 +25,8 @@ def rank_candidates(
     """Indices of unlabelled points, likeliest candidate first. No point is in two.
 
     Each image proposes its neighbourhood. That scores by how much closer its members are to each
-    other than to labelled images, and by how little a linear classifier makes of them. A chosen
-    one then counts as labelled, so the next comes from another class.
+    other than to labelled images. A chosen one then counts as labelled, so that the next comes from
+    another class.
     """
     pile, known = np.flatnonzero(labels < 0), labels >= 0
     _, first, members = np.unique(groups[pile], return_index=True, return_inverse=True)
@@ -38,19 +39,14 @@ def rank_candidates(
     centres = units[balls].mean(axis=1)
     tightness = (size * np.square(centres).sum(axis=1) - 1) / (size - 1)  # mean cosine of a pair
 
-    explained, doubt = np.zeros(len(units)), np.zeros(len(units))
-    if known.any():
-        explained = _nearness(centres, white[known])
-        best = group_means(ridge_scores(points, labels), groups).max(axis=1)
-        doubt = -best[pile[first]][balls].mean(axis=1)
-        doubt *= (tightness - explained).std() / max(doubt.std(), 1e-9) / 2
+    explained = _nearness(centres, white[known]) if known.any() else np.zeros(len(units))
 
     chosen: list[np.ndarray] = []
     taken = np.zeros(len(units), bool)
     while len(chosen) < count and (free := ~taken[balls].any(axis=1)).any():
-        ball = np.where(free, tightness - explained + doubt, -np.inf).argmax()
+        ball = np.where(free, tightness - explained, -np.inf).argmax()
         taken[balls[ball]] = True
-        explained = np.maximum(explained, centres @ centres[ball])
+        explained = np.maximum(explained, REACH * centres @ centres[ball])
         chosen.append(pile[np.isin(members, balls[ball])])
     return chosen
 

@@ -23,9 +23,9 @@ def test_one_burst_is_never_a_candidate():
 
 
 def test_a_tiny_pile_has_none_and_no_label_is_needed():
-    features, labels, _ = few_labels([12, 15], old=2)
-    assert rank_candidates(features, labels, np.arange(27)) == []
-    assert len(rank_candidates(features, np.full(27, -1), np.arange(27))) >= 2
+    features, labels, _ = few_labels([12, 16], old=2)
+    assert rank_candidates(features, labels, np.arange(28)) == []
+    assert len(rank_candidates(features, np.full(28, -1), np.arange(28))) >= 2
 
 
 def test_the_file_holds_what_was_found(finished_run):

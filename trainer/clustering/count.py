@@ -35,7 +35,7 @@ SCORE_NAME = "fit of the clusters to the labels"
 
 
 class Census(NamedTuple):
-    count: ClassCount
+    estimate: ClassCount
     chances: np.ndarray  # [n] that each image lies in a new cluster
 
 

@@ -21,12 +21,12 @@ from newkind.trainer.sample import Sample
 
 DOUBT = 0.2  # the share by which the estimated count may well be wrong
 NOVEL = 0.25  # from this chance of being in a new cluster, an image may start one
-HELD = 0.85  # the share of those that the new clusters should be able to hold
+HELD = 0.9  # the share of those that the new clusters should be able to hold
 
 
 class Partition(NamedTuple):
     clusters: np.ndarray  # [n] each image's
-    count: int  # of clusters in use; they come first
+    used: int  # the number of clusters in use; they come first
     even: bool  # whether the classes look equally large
 
 
@@ -57,7 +57,7 @@ class FrozenClustering:
         if not self._known:
             return ClassCount(classes=first_guess(len(self._units[0])), score_name="", curve=())
         count = self._even_count or self._enough()
-        return self._census.count.model_copy(update={"classes": count})
+        return self._census.estimate.model_copy(update={"classes": count})
 
     def partition(self, count: int) -> Partition:
         """Into `count` clusters at most. Those that nothing supports stay empty."""
@@ -187,4 +187,4 @@ class FrozenClustering:
 
     @property
     def _census_count(self) -> int:
-        return max(self._census.count.classes, self._known)
+        return max(self._census.estimate.classes, self._known)
