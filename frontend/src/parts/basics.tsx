@@ -90,7 +90,7 @@ export function Name({ label, room = 60 }: { label: string; room?: number }) {
     letters.length > room ? [...letters.slice(0, half), "…", ...letters.slice(-half)] : letters;
   const words = kept.join("").split(/(?<=[_/.])/);
   return (
-    <span class="name" title={label}>
+    <span class={letters.length > 0.8 * room ? "name packed" : "name"} title={label}>
       {words.flatMap((word, n) => (n ? [<wbr key={n} />, word] : word))}
     </span>
   );

@@ -77,6 +77,7 @@ export function draw(canvas: HTMLCanvasElement, scene: Scene) {
     inView.push(n);
     members[places.classes[n] as number]?.push(n);
   });
+  if (scene.withPictures) return drawPictures(pen, inView, scene);
   members.forEach((own, label) => {
     pen.fillStyle = colours[label] as string;
     for (const n of own) {
@@ -91,8 +92,7 @@ export function draw(canvas: HTMLCanvasElement, scene: Scene) {
     }
   });
   pen.globalAlpha = 1;
-  if (scene.withPictures) drawPictures(pen, inView, scene);
-  else drawNames(pen, members, scene);
+  drawNames(pen, members, scene);
 }
 
 /** One in each cell of a grid, so that zooming in brings out every image. */
@@ -108,17 +108,17 @@ function drawPictures(pen: CanvasRenderingContext2D, inView: number[], scene: Sc
     const id = places.ids[n] as number;
     let picture = pictures.get(id);
     if (!picture) {
-      picture = Object.assign(new Image(), { onload: scene.onLoad, src: pictureUrl(id, 96) });
+      picture = Object.assign(new Image(), { onload: scene.onLoad, src: pictureUrl(id, 128) });
       pictures.set(id, picture);
     }
     if (!picture.naturalWidth) continue;
     const [left, top] = [view.left + column * pitch + 3, view.top + row * pitch + 3];
-    const scale = PICTURE / Math.max(picture.naturalWidth, picture.naturalHeight);
-    const [wide, high] = [picture.naturalWidth * scale, picture.naturalHeight * scale];
+    const side = Math.min(picture.naturalWidth, picture.naturalHeight);
+    const [across, down] = [(picture.naturalWidth - side) / 2, (picture.naturalHeight - side) / 2];
     pen.globalAlpha = !chosen.size || chosen.has(id) ? 1 : 0.3;
     pen.fillStyle = colours[places.classes[n] as number] as string;
     pen.fillRect(left - 2, top - 2, PICTURE + 4, PICTURE + 4);
-    pen.drawImage(picture, left + (PICTURE - wide) / 2, top + (PICTURE - high) / 2, wide, high);
+    pen.drawImage(picture, across, down, side, side, left, top, PICTURE, PICTURE);
   }
 }
 
