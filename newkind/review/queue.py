@@ -10,7 +10,7 @@ from newkind.review.space import Space, nearest
 from newkind.review.state import State
 from newkind.runs.names import is_unnamed
 
-EXPLORING_SHARE = 0.8  # of a page
+EXPLORING_SHARE = 0.7  # of a page
 EXPLORING_UNTIL = 0.1  # of the pile is decided
 REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought

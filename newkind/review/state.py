@@ -194,7 +194,11 @@ class State:
             answer
             for block in self.results.blocks()
             for answer in decide(
-                card, block.pooled, block.pooled @ self.results.prototypes.T, alternatives=RANKS - 1
+                card,
+                block.pooled,
+                block.pooled @ self.results.prototypes.T,
+                alternatives=RANKS - 1,
+                fresh=False,
             )
         )
         for item, answer in enumerate(answers):

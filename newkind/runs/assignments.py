@@ -75,7 +75,7 @@ def sort_blocks(results: Results, card: ModelCard, reviewed: Reviewed | None) ->
     ]
     for block in results.blocks():
         scores = block.pooled @ results.prototypes.T
-        answers = decide(card, block.pooled, scores, alternatives=1)
+        answers = decide(card, block.pooled, scores, alternatives=1, fresh=False)
         found = Sorted(
             block,
             cluster=np.array([index[a.cluster] for a in answers]),
