@@ -23,6 +23,7 @@ from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
+from newkind.trainer.export.carried import write_carried
 from newkind.trainer.export.onnx_model import MIN_AGREEMENT, export_model
 from newkind.trainer.model.backbone import Backbone, Tail
 from newkind.trainer.model.network import Classifier, Network, Student
@@ -79,6 +80,11 @@ def write_results(
     grouped = data.groups is not None
     block = _embedded(data, feed, model, world)
     world.on_each(lambda: results.write_part(run, world.rank, block, grouped=grouped))
+    if previous := data.previous:
+        rows = feed.rows[feed.rows >= len(data.dataset)]
+        carried = embed(model.tail, feed.centre_views(rows), len(rows), world).numpy()
+        digests = data.images.digests[rows]
+        world.on_each(lambda: write_carried(run, world.rank, previous, digests, carried))
     summary = results.Summary(
         run_id=hashlib.sha256(prototypes.tobytes()).hexdigest()[:12],
         shards=_as_seen_from(run, data.dataset.location),

@@ -67,7 +67,7 @@ def can_try(labels: np.ndarray, groups: np.ndarray) -> bool:
     return bool((np.unique_counts(pairs[:, 0]).counts > 1).sum() > 1)
 
 
-def _some_rows(labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+def some_rows(labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
     """Some labelled rows of some classes, from as many groups as there are."""
     random, chosen = np.random.default_rng(seed), []
     for label in random.permutation(np.unique(labels[labels >= 0]))[:CLASSES]:
@@ -87,22 +87,22 @@ def best_view(
         keys: those that are open to change.
         larger: the backbone at the other image size.
     """
-    rows = data.rows[_some_rows(data.given[data.rows], data.group_of(data.rows), seed)]
+    rows = data.rows[some_rows(data.given[data.rows], data.group_of(data.rows), seed)]
     if not can_try(data.given[rows], data.group_of(rows)):
         return {}
     log.info("Trying views on %d labelled images. The share that is right:", len(rows))
     trial, changes = Trial(data.given[rows], data.group_of(rows)), dict[str, Any]()
-    features = _features(rows, encoder, tail)
+    features = features_of(rows, encoder, tail)
     held = trial.errors(features)
     if "data.framing" in keys:
         whole = _reframed(encoder, framing="whole")
-        errors = trial.errors(tried := _features(rows, whole, tail))
+        errors = trial.errors(tried := features_of(rows, whole, tail))
         wins = trial.beats(errors, held, strictly=True)
         _say("framing", ("whole", errors), ("centre", held), wins)
         if wins:
             changes["data.framing"], encoder, features, held = "whole", whole, tried, errors
     if "data.flip" in keys:
-        errors = trial.errors(features, _features(rows, encoder, tail, mirrored=True))
+        errors = trial.errors(features, features_of(rows, encoder, tail, mirrored=True))
         wins = trial.beats(held, errors)
         _say("flips", ("none", held), ("half of the views", errors), wins)
         if wins:
@@ -110,7 +110,7 @@ def best_view(
     if "model.image_size" in keys:
         prefix, tail = load_backbone(larger).to(encoder.device)
         large = dataclasses.replace(_reframed(encoder, size=larger.image_size), prefix=prefix)
-        errors = trial.errors(_features(rows, large, tail))
+        errors = trial.errors(features_of(rows, large, tail))
         wins = trial.beats(errors, held, strictly=True)
         sizes = (f"{one.views.preprocessing.size} px" for one in (large, encoder))
         _say("size", (next(sizes), errors), (next(sizes), held), wins)
@@ -143,7 +143,7 @@ def best_middle_blocks(sample: Sample) -> tuple[int, ...]:
 
 
 @torch.no_grad()
-def _features(
+def features_of(
     rows: np.ndarray, encoder: Encoder, tail: Tail, *, mirrored: bool = False
 ) -> np.ndarray:
     """[n, 1 + M, D] the frozen features of the rows' centre views."""
