@@ -37,7 +37,9 @@ def write_shards(folder: Path, images: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=int, default=10_000_000)
-    images = parser.parse_args().images
+    parser.add_argument("--groups", default="none", help="data.groups")
+    options = parser.parse_args()
+    images = options.images
     print(f"{describe()}\n\n| {images:,} images, one rank | Peak GB | CPU seconds |\n|---|--:|--:|")
     began = time.process_time()
 
@@ -50,7 +52,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shards, backbone = write_shards(folder, images), write_backbone(folder / "backbone")
-        more = {"data__cached_views": 0, "train__batch_size": 256}
+        more = {"data__cached_views": 0, "train__batch_size": 256, "data__groups": options.groups}
         config = build_config({}, settings(shards, backbone, folder / "run", **more))
         report("libraries, and writing the shards")
         dataset = inputs.open_shards(config.data)
