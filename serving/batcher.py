@@ -1,6 +1,7 @@
 """Adaptive batching: whatever arrived while the model was busy runs as the next batch.
 
 Nothing waits for company, so a lone image costs no delay. The queue is bounded by admission.
+BentoML's batcher is reached only through an HTTP call, which would encode each decoded image again.
 """
 
 import queue
