@@ -28,7 +28,7 @@ from benchmarks.rounds import name_by_majority
 from benchmarks.serving_load import newkind_command, started
 from newkind.core.card import ModelCard
 from newkind.datasets.sources import find_images
-from newkind.runs.evaluate import read_truth
+from newkind.runs.truth import read_truth
 from newkind.serving.loop.capture import key_of
 from newkind.trainer.config.loading import parse_overrides
 
