@@ -1,4 +1,4 @@
-"""How training is going: metrics.jsonl, a line on the screen, and Prometheus."""
+"""How training is going: metrics.jsonl, a line on the screen, Prometheus and trackers."""
 
 import json
 import logging
@@ -14,6 +14,7 @@ from newkind.core.atomic import write_text
 from newkind.core.errors import UserError
 from newkind.trainer.config.schema import Train
 from newkind.trainer.runtime.epoch_stats import EpochStats
+from newkind.trainer.runtime.trackers import Trackers
 
 T = TypeVar("T")
 FILE = "metrics.jsonl"
@@ -84,8 +85,10 @@ class Monitor:
         self.history = history
         self._epoch_began = self._published_at = time.monotonic()
         self._steps, self._waited = 0, 0.0  # in this epoch
+        self._trackers = Trackers()
         if run:  # a killed run may have logged epochs past its checkpoint
             write_text(run / FILE, "".join(json.dumps(line) + "\n" for line in history))
+            self._trackers.start(train.trackers, run, history)
 
     def waiting_for(self, items: Iterator[T]) -> Iterator[T]:
         while True:
@@ -110,6 +113,9 @@ class Monitor:
         if self._run:
             with (self._run / FILE).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
+        self._trackers.add(line)
+        if line["epoch"] == self._train.epochs:
+            self._trackers.finish()
         log.info(
             f"epoch {line['epoch']}/{self._train.epochs}: loss {line['loss']:.3f}, "
             f"{line['new_share'] or 0:.0%} predicted new, "
