@@ -49,3 +49,12 @@ def finished_run(shards, backbone, tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
     train(build_config({}, settings(shards, backbone, run)))
     return run
+
+
+@pytest.fixture(scope="session")
+def colour_run(tmp_path_factory):
+    """An exported model of four colours. Shared by many tests: copy it before changing it."""
+    from tests.serving.models import build_run
+
+    build_run(run := tmp_path_factory.mktemp("colours"))
+    return run

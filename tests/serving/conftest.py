@@ -6,13 +6,6 @@ from tests.serving.models import build_run
 
 
 @pytest.fixture(scope="session")
-def colour_run(tmp_path_factory):
-    """Shared by many tests: use `model` for a copy to change."""
-    build_run(run := tmp_path_factory.mktemp("colours"))
-    return run
-
-
-@pytest.fixture(scope="session")
 def other_colour_run(tmp_path_factory):
     """The same classes from other weights."""
     build_run(run := tmp_path_factory.mktemp("other-colours"), seed=1)

@@ -181,7 +181,7 @@ def _named_clusters(folder: Path, results: Results) -> tuple[Cluster, ...]:
     if not (folder / FILE).exists():
         return trained
     try:
-        card = ModelCard.load(folder).without_head()
+        card = ModelCard.load(folder, with_arrays=False).without_head()
     except UserError as error:
         if not isinstance(error.__cause__, ValueError):
             raise  # newer than us, or unreadable: its names must not be overwritten

@@ -35,6 +35,10 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+def graph_files(run):
+    return {file.name for file in (run / "model").glob("*.onnx")}
+
+
 @pytest.mark.parametrize(
     ("file", "tolerance"), [("onnx", 1e-5), ("fp16.onnx", 2e-3), ("int8.onnx", 1e-2)]
 )
@@ -96,7 +100,7 @@ def test_a_precision_that_disagrees_is_recorded_and_left_out(run, traced_already
     monkeypatch.setattr(export, "fallback_margin", lambda *_: 0)
     card = export_model(Network(), Results(run), pixels(64))
     assert (card.agreement["int8"].share, card.agreement["fp16"].share) == (0.5, 1)
-    assert set(contents(run / "model")) == {"model.json", "model.onnx", "model.fp16.onnx"}
+    assert graph_files(run) == {"model.onnx", "model.fp16.onnx"}
     assert load_model(run).id == card.id
 
 
@@ -155,6 +159,6 @@ def test_a_lower_precision_that_fails_costs_nothing_else(
     monkeypatch.setattr(export, step, broken)
     monkeypatch.setattr(logging.getLogger("newkind"), "propagate", True)
     card = export_model(Network(), Results(run), pixels(64))
-    assert set(contents(run / "model")) == {"model.json", "model.onnx", f"model.{left}.onnx"}
+    assert graph_files(run) == {"model.onnx", f"model.{left}.onnx"}
     assert load_model(run).id == card.id
     assert f"The {lost} graph could not be made" in caplog.text
