@@ -33,6 +33,7 @@ from newkind.trainer.sample import Sample
 VIEWS = 4
 SMALL_WIDTH, SMALL_HIDDEN, PAPER_HIDDEN = 384, 512, 2048
 MAX_WORKERS = 16
+MOST_GUESSED = 2_000_000  # images; finding groups takes each rank 220 MB a million
 _USUAL_VIEW = {"data.framing": "centre", "data.flip": True, "model.image_size": SMALL_SIZE}
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ log = logging.getLogger(__name__)
 def choose_groups(config: Config, dataset: Dataset, world: World) -> Source:
     if config.data.groups != "auto":
         return config.data.groups
+    if len(dataset) > MOST_GUESSED:
+        log.info("Groups are not looked for among so many images. Set data.groups to use them.")
+        return "none"
     return world.wait_for_main(lambda: guess_source(dataset))
 
 
