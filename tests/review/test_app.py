@@ -175,11 +175,12 @@ def test_a_candidate_is_accepted_and_grown_and_a_long_grid_stays_small(tmp_path,
     expect(page.get_by_role("alert")).to_contain_text("--shards")
     button(page, "Accept…").click()
     choose(page, "owl")
-    for number in (1, 2, 4, 8, 6, 5):  # 112 are left: five and a bit pages
+    for number in (1, 2, 4, 8, 6, 5):  # the rest of it fills five pages and a bit
         expect(page.locator(".heading")).to_contain_text(f"Page {number} of")
         page.keyboard.press("Control+a" if number > 5 else "Escape")
         button(page, "None belong" if number > 5 else "Add all 20").click()
-    expect(page.locator(".empty")).to_contain_text("owl now has 120 images: 88 that you decided")
+    decided = len(app.get("state")["candidates"][0]["ids"]) + 4 * 20
+    expect(page.locator(".empty")).to_contain_text(f"owl now has 120 images: {decided} that you")
 
     page.get_by_role("link", name="All images").click()
     expect(tiles(page).first).to_be_visible()
