@@ -141,6 +141,7 @@ def test_a_later_round_with_no_new_class_no_log_and_no_pictures_still_opens(tmp_
     features, labels, truth = blobs([6, 6, 1], old=3)
     pairs = [(8, "owl"), (3, "owl"), (40, "cat")]
     clusters = [Cluster(id=id, label=label, status="old") for id, label in pairs]
+    (tmp_path / "candidates.csv").write_text("candidate,path\n")
     write_report(*write_run(tmp_path, features, labels, means(features, truth), clusters), None)
     page = visit(tmp_path)
     assert page.inner_text("h1") == "No new classes in 6 unlabelled images"
