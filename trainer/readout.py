@@ -16,6 +16,8 @@ from newkind.trainer.clustering.discriminant import Discriminant, fit_discrimina
 from newkind.trainer.clustering.frozen import FrozenClustering
 
 TRAINED_COMPONENTS = 128
+TRAINED_WEIGHT = 0.5  # against the frozen features; training has sharpened its own already
+SHRINK = 1.0  # heavy: a class that got no cluster is scatter too, and should stay visible
 SIGNIFICANCE = 0.05
 LOST = 0.25  # a cluster is lost if it ends with less than this share of its first size
 
@@ -48,7 +50,6 @@ def fit_readout(
 def _fit(
     frozen: FrozenClustering, trained: np.ndarray, clusters: np.ndarray, count: int
 ) -> tuple[ReadoutWeights, Discriminant]:
-    """The two kinds of features start with the same weight."""
     columns = frozen.sample.columns(frozen.middle_blocks)
     raw = frozen.sample.blocks[:, columns].reshape(len(trained), -1)
     metric = column_scales(raw)[:, None] * frozen.metric.matrix
@@ -57,10 +58,15 @@ def _fit(
     both = np.hstack([raw, trained])
     joined = Affine(
         both.mean(axis=0),
-        block_diag(metric * _to_unit(frozen.metric(frozen.features)), axes * _to_unit(centred)),
+        block_diag(
+            metric * _to_unit(frozen.metric(frozen.features)),
+            axes * TRAINED_WEIGHT * _to_unit(centred),
+        ),
     )
     # Only taught images stay put: training may have swapped an earlier round's unnamed clusters.
-    fit = fit_discriminant(joined(both), clusters, frozen.sample.taught, frozen.pools, count)
+    fit = fit_discriminant(
+        joined(both), clusters, frozen.sample.taught, frozen.pools, count, SHRINK
+    )
     return ReadoutWeights(np.array(columns), *joined.then(fit.projection.matrix)), fit
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from newkind.runs.geometry import Affine, flattening, group_means, sums, unit
 
 ROUNDS = 5
-SHRINK = 0.1  # lighter than elsewhere, since the whole pile is behind this scatter
 
 
 class Discriminant(NamedTuple):
@@ -21,14 +20,19 @@ class Discriminant(NamedTuple):
 
 
 def fit_discriminant(
-    points: np.ndarray, clusters: np.ndarray, labels: np.ndarray, pools: np.ndarray, count: int
+    points: np.ndarray,
+    clusters: np.ndarray,
+    labels: np.ndarray,
+    pools: np.ndarray,
+    count: int,
+    shrink: float,
 ) -> Discriminant:
     """Improve on `clusters`. Labelled points stay in their class; those of a pool move together."""
     mean = points.mean(axis=0)
     for _ in range(ROUNDS):
         clusters = np.where(labels >= 0, labels, clusters)
         residuals = points - group_means(points, clusters)
-        projection = Affine(mean, flattening(residuals.T @ residuals, SHRINK))
+        projection = Affine(mean, flattening(residuals.T @ residuals, shrink))
         embeddings = unit(projection(points))
         prototypes = unit(sums(embeddings, clusters, count))
         scores = group_means(embeddings, pools) @ prototypes.T

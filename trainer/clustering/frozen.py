@@ -20,6 +20,8 @@ from newkind.trainer.clustering.sizes import Sizes, estimate_sizes
 from newkind.trainer.sample import Sample
 
 DOUBT = 0.2  # the share by which the estimated count may well be wrong
+LEAST_DOUBT = 2  # classes by which a count that is given may exceed it, in any case
+SHRINK = 0.1  # light, since the whole pile is behind the scatter that it shrinks
 NOVEL = 0.25  # from this chance of being in a new cluster, an image may start one
 HELD = 0.9  # the share of those that the new clusters should be able to hold
 
@@ -118,7 +120,7 @@ class FrozenClustering:
             return self._refined(self.kmeans(self.points, count), count, even=False)
         if self._even_count and self._even_count <= count:
             return self._even(self._even_count)
-        return self._natural(min(count, self._most))
+        return self._natural(min(count, max(self._most, self._census_count + LEAST_DOUBT)))
 
     def _even(self, count: int) -> Partition:
         return self._refined(self.kmeans(self.points, count), count, even=True)
@@ -139,7 +141,7 @@ class FrozenClustering:
         return self._most
 
     def _refined(self, clusters: np.ndarray, count: int, *, even: bool) -> Partition:
-        fit = fit_discriminant(self.points, clusters, self.sample.hints, self.pools, count)
+        fit = fit_discriminant(self.points, clusters, self.sample.hints, self.pools, count, SHRINK)
         return Partition(fit.clusters, count, even)
 
     def _looks_even(self, count: int) -> bool:
