@@ -40,10 +40,14 @@ def fit_readout(
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)
-    weights, fit = _fit(frozen, trained, clusters, count)
-    if _harmed(before.clusters, fit.clusters, sample.held_out, frozen.groups):
-        log.warning("Training made the held-out images worse, so the frozen features are served.")
-        weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count)
+    # Each try trusts training less: with all classes, the new ones only, and then none.
+    old_kept = np.where(before.clusters <= sample.taught.max(), before.clusters, clusters)
+    for start in (clusters, old_kept):
+        weights, fit = _fit(frozen, trained, start, count)
+        if not _harmed(before.clusters, fit.clusters, sample.held_out, frozen.groups):
+            return weights, fit.prototypes
+    log.warning("Training made the held-out images worse, so the frozen features are served.")
+    weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count)
     return weights, fit.prototypes
 
 

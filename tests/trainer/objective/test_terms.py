@@ -89,7 +89,7 @@ def supervised_contrastive(step):
 
 
 def cluster_contrastive(step):
-    return sup_con(step.outputs.projections, step.lookup.groups, 0.12)
+    return sup_con(step.outputs.projections, step.lookup.clusters, 0.12)
 
 
 def sup_con(z, y, temp):
