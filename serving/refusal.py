@@ -9,7 +9,7 @@ REASONS: dict[int, tuple[Outcome, str]] = {
     401: ("unauthorized", "The token is missing or wrong."),
     408: ("timeout", "The body did not arrive in time."),
     413: ("too_large", "Too many bytes, pixels or images; /model gives the limits."),
-    422: ("bad_request", "No image is usable."),
+    422: ("bad_request", "No image is usable, or the boxes do not go with the images."),
     429: ("overloaded", "The queue is full. Retry-After says when to try again."),
     503: ("timeout", "No answer in time, or the device or the memory failed."),
 }

@@ -111,7 +111,7 @@ class Worker:
         """One model's answers, or a Refusal. Cancelling withdraws the images."""
         model, boxes = self.model, [None] * len(images) if boxes is None else boxes
         if len(boxes) != len(images):
-            raise Refusal(400, f"`boxes` has {len(boxes)} entries for {len(images)} images")
+            raise Refusal(422, f"`boxes` has {len(boxes)} entries for {len(images)} images")
         items = [
             (number, box)
             for number, its_boxes in enumerate(boxes)

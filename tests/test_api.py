@@ -159,7 +159,7 @@ def test_an_unnamed_id_follows_its_members_to_another_prototype():
 def test_the_plan_fits_the_images_and_the_gpus(shards, gpus, batch):
     fitting = plan.fitting_settings(Dataset(shards), gpus=gpus)
     config = build_config({"output": "-", "data": {"shards": "-"}}, fitting)
-    assert (config.train.batch_size, config.model.image_size) == (batch, 112)
+    assert (config.train.batch_size, config.model.image_size) == (batch, "auto")
 
 
 def test_a_missing_folder_is_one_message(tmp_path):

@@ -63,7 +63,7 @@ def progress(name: str, total: int = 0, done: int = 0) -> Iterator[Task]:
         console=console,
         disable=not (console.is_terminal and log.isEnabledFor(logging.INFO)),
     )
-    if bar.disable:
+    if bar.disable and total:  # with none, the input is yet to be found
         log.info("%s...", name)
     with nullcontext() if bar.disable else bar:
         yield Task(name, total, done, bar)

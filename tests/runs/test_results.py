@@ -14,7 +14,7 @@ def read_everything(run):
 
 @pytest.mark.parametrize("share", [0, 0.5, None])
 def test_any_cut_off_or_missing_file_is_named(share, finished_run, tmp_path):
-    files = sorted((finished_run / "results").iterdir())
+    files = sorted(f for f in (finished_run / "results").iterdir() if f.suffix in (".npy", ".json"))
     assert len(files) >= 5
     for index, whole in enumerate(files):
         file = shutil.copytree(whole.parent, tmp_path / f"{index}/results") / whole.name

@@ -141,7 +141,7 @@ def test_json_takes_base64_and_a_bad_image_fails_alone(client):
         (b'{"images": []}', 400),
         (b'{"image": "AAAA"}', 400),
         (b'{"images": ["\\ud800"]}', 400),
-        (b'{"images": ["AAAA"], "boxes": [null, null]}', 400),
+        (b'{"images": ["AAAA"], "boxes": [null, null]}', 422),
         (b'{"images": ["AAAA"], "boxes": [[[1, 2, 3]]]}', 400),
         (b'{"images": ["AAAA"], "boxes": [[[1, 2, 3, NaN]]]}', 400),
         (b'{"images": ["AAAA"], "boxes": [[' + b"[1, 2, 3, 4]," * 8 + b"[1, 2, 3, 4]]]}", 413),

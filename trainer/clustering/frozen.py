@@ -120,7 +120,9 @@ class FrozenClustering:
             return self._refined(self.kmeans(self.points, count), count, even=False)
         if self._even_count and self._even_count <= count:
             return self._even(self._even_count)
-        return self._natural(min(count, max(self._most, self._census_count + LEAST_DOUBT)))
+        if count <= max(self._most, self._census_count + LEAST_DOUBT):
+            return self._natural(count)
+        return self._natural(max(self._enough(), self._known + 1))  # the count was a generous guess
 
     def _even(self, count: int) -> Partition:
         return self._refined(self.kmeans(self.points, count), count, even=True)

@@ -22,8 +22,8 @@ def test_a_large_class_with_few_labels_stays_whole():
 def test_twice_the_true_count_leaves_the_spare_clusters_empty(sizes):
     features, labels, truth = blobs(sizes, old=3)
     clusters, used, even = clustering(features, labels).partition(12)
-    assert used <= 8 and even == (len(set(sizes)) == 1)
-    assert matched(truth, clusters).mean() > 0.9
+    assert used == 6 and even == (len(set(sizes)) == 1)
+    assert matched(truth, clusters).all()
 
 
 @pytest.mark.parametrize("marked", [True, False])
