@@ -40,9 +40,11 @@ def fit_readout(
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)
-    # Each try trusts training less: with all classes, the new ones only, and then none.
-    old_kept = np.where(before.clusters <= sample.taught.max(), before.clusters, clusters)
-    for start in (clusters, old_kept):
+    # Training that harmed the old classes may still have learnt the new ones, unless it lost most.
+    starts, old = [clusters], before.clusters <= sample.taught.max()
+    if 2 * (clusters == before.clusters)[old].sum() > old.sum():
+        starts.append(np.where(old, before.clusters, clusters))
+    for start in starts:
         weights, fit = _fit(frozen, trained, start, count)
         if not _harmed(before.clusters, fit.clusters, sample.held_out, frozen.groups):
             return weights, fit.prototypes
