@@ -1,7 +1,7 @@
 """After the last step: the classifier that is served, fitted on frozen and trained features.
 
 Training keeps what tells its clusters apart and forgets the rest, so its token alone can end worse
-than the frozen features that it began with. Side by side, each can only add to the other.
+than the frozen features that it began with. Side by side, the frozen ones keep what it forgot.
 """
 
 import logging
