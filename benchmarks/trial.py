@@ -166,7 +166,7 @@ def _trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarra
     )
     trainer = assembly.build_trainer(config, data, feed, tail, world, frozen)
     assembly.run_trainer(trainer, config, data, feed, Metrics(), resumed=None)
-    final = finish.final_classifier(config.objective, feed, frozen, tail, trainer.student, world)
+    final = finish.final_classifier(config, data, feed, frozen, tail, trainer.student, world)
 
     pile = data.pile(data.rows)
     embeddings = embed(final.model.tail, feed.centre_views(pile), len(pile), world).numpy()

@@ -52,7 +52,7 @@ def build_trainer(
         )
     )
     trainer = _trainer(config, data, feed, _student(config, tail, prototypes), world)
-    start.set_prior(trainer.memory, origin, objective, len(data.rows), world)
+    start.set_prior(trainer.memory, origin, count, objective, len(data.rows), world)
     regroup(trainer, data, feed)
     start.fill_banks(trainer.memory, trainer.student, feed, world)
     return trainer
@@ -112,7 +112,7 @@ def _trainer(
     config: ResolvedConfig, data: TrainingSet, feed: Feed, student: Student, world: World
 ) -> Trainer:
     train, device = config.train, world.device
-    clusters = data.clusters(config.model.classes)
+    clusters = data.clusters(config.model.classes)[: len(student.classifier.weight)]
     owned = torch.from_numpy(feed.rows).to(device)
     return Trainer(
         _engine(config, student.to(device)),

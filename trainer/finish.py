@@ -19,7 +19,6 @@ from newkind.runs.candidates import write_candidates
 from newkind.runs.rounds import following_members
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.clustering.frozen import FrozenClustering
-from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
@@ -45,14 +44,17 @@ class Final(NamedTuple):
 
 
 def final_classifier(
-    objective: Objective,
+    config: ResolvedConfig,
+    data: TrainingSet,
     feed: Feed,
     frozen: FrozenClustering,
     pretrained: Tail,
     student: Student,
     world: World,
 ) -> Final:
-    readout, prototypes = None, student.classifier.prototypes.detach().cpu().numpy()
+    objective, learnt = config.objective, student.classifier.prototypes.detach().cpu().numpy()
+    spare = len(data.clusters(config.model.classes)) - len(learnt)
+    readout, prototypes = None, np.pad(learnt, [(0, spare), (0, 0)])
     if objective.readout:
         own = np.intersect1d(feed.rows, frozen.sample.rows)
         blocks = feed.centre_views(own)
@@ -108,9 +110,8 @@ def _classifier(
     readout: results.ReadoutWeights | None,
     prototypes: np.ndarray,
 ) -> Classifier:
-    if readout is None:
-        return student
-    return Classifier(Readout(pretrained, student.tail, readout), torch.from_numpy(prototypes))
+    tail = student.tail if readout is None else Readout(pretrained, student.tail, readout)
+    return Classifier(tail, torch.from_numpy(prototypes))
 
 
 def _embedded(data: TrainingSet, feed: Feed, model: Classifier, world: World) -> results.Block:

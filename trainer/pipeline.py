@@ -79,7 +79,7 @@ def learn(
 
     if not world.on_main(lambda: Results.exist(folder.path)):
         final = finish.final_classifier(
-            config.objective, feed, frozen, backbone.tail, trainer.student, world
+            config, data, feed, frozen, backbone.tail, trainer.student, world
         )
         finish.write_results(config, data, feed, final, record.class_count, world)
     return trainer.student

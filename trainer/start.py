@@ -23,15 +23,19 @@ log = logging.getLogger(__name__)
 def first_prototypes(
     frozen: FrozenClustering, count: int, objective: Objective, seed: int, *, later_round: bool
 ) -> Tensor:
-    """[K, D]. Only their direction is read, so their norm sets their learning rate."""
+    """[K, D]. Only their direction is read, so their norm sets their learning rate.
+
+    Spare clusters get none: it takes most of a run to empty them, and they split classes meanwhile.
+    """
     tokens = unit(frozen.sample.blocks[:, 0])
-    start = torch.randn(count, tokens.shape[1], generator=torch.Generator().manual_seed(seed))
+    used = frozen.partition(count).used if objective.is_anchored else count
+    start = torch.randn(used, tokens.shape[1], generator=torch.Generator().manual_seed(seed))
     if count > 1 and (objective.kmeans_start or later_round):
         if objective.is_anchored:
             clusters = frozen.partition(count).clusters
         else:
             clusters = frozen.kmeans(frozen.points if objective.whitened_start else tokens, count)
-        centres = unit(sums(tokens, clusters, count))
+        centres = unit(sums(tokens, clusters, used))
         # What all centres share would make every score high. The speck of noise keeps
         # centres that coincide, as identical images give, from ending at zero.
         start = torch.from_numpy(centres - centres[centres.any(axis=1)].mean(axis=0)) + 1e-6 * start
@@ -39,11 +43,11 @@ def first_prototypes(
 
 
 def anchored_sizes(frozen: FrozenClustering, count: int) -> Tensor:
-    """[K] the images to expect in each cluster, of those drawn for the sample."""
+    """The images to expect in each cluster that is used, of those drawn for the sample."""
     clusters, used, even = frozen.partition(count)
-    sizes = np.bincount(clusters[frozen.sample.drawn], minlength=count).astype(np.float32)
+    sizes = np.bincount(clusters[frozen.sample.drawn], minlength=used).astype(np.float32)
     if even:
-        sizes[:used] = sizes.sum() / used
+        sizes[:] = sizes.mean()
     else:
         log.info("The classes look unequal, so each cluster keeps the size that it starts with.")
     if used < count:
@@ -56,10 +60,14 @@ def anchored_sizes(frozen: FrozenClustering, count: int) -> Tensor:
 
 
 def set_prior(
-    memory: Memory, frozen: FrozenClustering, objective: Objective, images: int, world: World
+    memory: Memory,
+    frozen: FrozenClustering,
+    count: int,
+    objective: Objective,
+    images: int,
+    world: World,
 ) -> None:
     """All ranks call this together. `images` is the number that take part in the run."""
-    count = len(memory.prior.shares)
     if objective.is_anchored:
         memory.anchor(world.wait_for_main(lambda: anchored_sizes(frozen, count)))
     elif objective.prior_power:

@@ -16,6 +16,8 @@ from newkind.trainer.config.loading import build_config
 from newkind.trainer.config.objective import RECIPES
 from newkind.trainer.data import cache
 from newkind.trainer.objective import terms
+from newkind.trainer.runtime import checkpoint
+from newkind.trainer.runtime.distributed import World
 from tests.processes import metric_lines, outcome
 from tests.tiny import settings
 
@@ -56,11 +58,14 @@ def test_cluster_sizes_are_freed_only_when_they_look_unequal(chance, free, value
     assert ("look unequal" in "".join(capsys.readouterr())) == free
 
 
-def test_a_spare_cluster_may_end_empty(values, tmp_path):
-    pipeline.train(build_config({}, values | {"model.classes": 40, "train.epochs": 2}))
+@pytest.mark.parametrize("readout", [True, False])
+def test_spare_clusters_stay_out_of_training_and_end_empty(readout, values, tmp_path):
+    generous = {"model.classes": 40, "train.epochs": 2, "objective.readout": readout}
+    pipeline.train(build_config({}, values | generous))
+    trained = checkpoint.newest(tmp_path / "run", World()).weights()["classifier.weight"]
     with (tmp_path / "run" / "assignments.csv").open(encoding="utf-8") as file:
         used = {row["cluster"] for row in csv.DictReader(file)}
-    assert len(used) < len(ModelCard.load(tmp_path / "run").clusters) == 40
+    assert len(used) <= len(trained) < len(ModelCard.load(tmp_path / "run").clusters) == 40
     assert (tmp_path / "run" / "report.html").is_file()
 
 

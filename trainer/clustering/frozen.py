@@ -52,7 +52,8 @@ class FrozenClustering:
         self.sample, self.middle_blocks = sample, middle_blocks
         self._find_bursts, self._chance, self._seed = find_bursts, chance_unevenness, seed
         self._known = int(sample.hints.max()) + 1
-        self._partitions: dict[int, Partition] = {}
+        self._sizes: dict[int, Sizes] = {}
+        self._sorted: dict[tuple[int, bool, bool], Partition] = {}
 
     def count(self) -> ClassCount:
         """The clusters that the pile needs. Known classes that were merged count once each."""
@@ -63,17 +64,23 @@ class FrozenClustering:
 
     def partition(self, count: int) -> Partition:
         """Into `count` clusters at most. Those that nothing supports stay empty."""
-        if count not in self._partitions:
-            self._partitions[count] = self._partition(count)
-        return self._partitions[count]
+        if not self._known or self._looks_even(count):
+            return self._sort(count, even=True)
+        if not can_count(self._units[2]):
+            return self._sort(count)
+        if self._even_count and self._even_count <= count:
+            return self._sort(self._even_count, even=True)
+        if count <= max(self._most, self._census_count + LEAST_DOUBT):
+            return self._natural(count)
+        return self._natural(max(self._enough(), self._known + 1))  # the count was a generous guess
 
     def sizes(self, count: int) -> Sizes:
-        points, hints, drawn = map(
-            torch.from_numpy, (self.points, self.sample.hints, self.sample.drawn)
-        )
-        return estimate_sizes(
-            points, hints, drawn, known=self._known, classes=count, seed=self._seed
-        )
+        if count not in self._sizes:
+            arrays = map(torch.from_numpy, (self.points, self.sample.hints, self.sample.drawn))
+            self._sizes[count] = estimate_sizes(
+                *arrays, known=self._known, classes=count, seed=self._seed
+            )
+        return self._sizes[count]
 
     def kmeans(self, points: np.ndarray, count: int, among: np.ndarray | bool = True) -> np.ndarray:
         """Semi-supervised k-means on some images. The rest go to the likeliest known class."""
@@ -113,24 +120,16 @@ class FrozenClustering:
     def points(self) -> np.ndarray:
         return unit(self.metric(self.features))
 
-    def _partition(self, count: int) -> Partition:
-        if not self._known or self._looks_even(count):
-            return self._even(count)
-        if not can_count(self._units[2]):
-            return self._refined(self.kmeans(self.points, count), count, even=False)
-        if self._even_count and self._even_count <= count:
-            return self._even(self._even_count)
-        if count <= max(self._most, self._census_count + LEAST_DOUBT):
-            return self._natural(count)
-        return self._natural(max(self._enough(), self._known + 1))  # the count was a generous guess
-
-    def _even(self, count: int) -> Partition:
-        return self._refined(self.kmeans(self.points, count), count, even=True)
+    def _sort(self, count: int, *, even: bool = False, novel_only: bool = False) -> Partition:
+        if (key := (count, even, novel_only)) not in self._sorted:
+            start = self.kmeans(self.points, count, self._novel if novel_only else True)
+            fit = fit_discriminant(self.points, start, self.sample.hints, self.pools, count, SHRINK)
+            self._sorted[key] = Partition(fit.clusters, count, even)
+        return self._sorted[key]
 
     def _natural(self, count: int) -> Partition:
         """Only images that look new make up the new clusters."""
-        count = min(count, self._known + int(self._novel.sum()))
-        return self._refined(self.kmeans(self.points, count, self._novel), count, even=False)
+        return self._sort(min(count, self._known + int(self._novel.sum())), novel_only=True)
 
     def _enough(self) -> int:
         """The census takes small classes that lie together for one, which cannot hold them all."""
@@ -141,10 +140,6 @@ class FrozenClustering:
             if (self._natural(count).clusters >= self._known).sum() >= HELD * self._novel.sum():
                 return count
         return self._most
-
-    def _refined(self, clusters: np.ndarray, count: int, *, even: bool) -> Partition:
-        fit = fit_discriminant(self.points, clusters, self.sample.hints, self.pools, count, SHRINK)
-        return Partition(fit.clusters, count, even)
 
     def _looks_even(self, count: int) -> bool:
         return self.sizes(count).unevenness <= self._chance

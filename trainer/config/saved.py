@@ -35,8 +35,12 @@ _VERSION_1 = {
 
 
 def saved_config(folder: RunFolder) -> Config:
-    first_version, config = folder.record().format_version == 1, load_config(folder.path / CONFIG)
-    return updated(config, _VERSION_1) if first_version else config
+    method = _earlier_method(folder)
+    return updated(load_config(folder.path / CONFIG), method)
+
+
+def _earlier_method(folder: RunFolder) -> dict[str, Any]:
+    return _VERSION_1 if folder.record().format_version == 1 else {}
 
 
 def inherited(previous: RunFolder) -> dict[str, Any]:
@@ -60,7 +64,7 @@ def recall(folder: RunFolder, config: Config, world: World) -> Config:
             return {}
         before, now = saved_config(folder).flat(), config.flat()
         values = {k: before[k] for k in now if now[k] == "auto" and k not in FREE_KEYS}
-        return values | (_VERSION_1 if folder.began_in_version_1 else {})
+        return values | _earlier_method(folder)
 
     return updated(config, world.on_main(chosen))
 
