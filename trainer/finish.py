@@ -82,11 +82,10 @@ def write_results(
     grouped = data.groups is not None
     block = _embedded(data, feed, model, world)
     world.on_each(lambda: results.write_part(run, world.rank, block, grouped=grouped))
-    if previous := data.previous:
+    if data.previous:
         rows = feed.rows[feed.rows >= len(data.dataset)]
         carried = embed(model.tail, feed.centre_views(rows), len(rows), world).numpy()
-        digests = data.images.digests[rows]
-        world.on_each(lambda: write_carried(run, world.rank, previous, digests, carried))
+        world.on_each(lambda: write_carried(run, world.rank, carried, data.group_of(rows)))
     summary = results.Summary(
         run_id=hashlib.sha256(prototypes.tobytes()).hexdigest()[:12],
         shards=_as_seen_from(run, data.dataset.location),

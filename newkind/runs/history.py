@@ -18,6 +18,7 @@ MEMBER_FIELDS = np.dtype(
     [
         ("row", np.int64),
         ("digest", np.uint64),
+        ("group", np.int64),  # its first row
         ("cluster", np.int64),  # its id
         ("given", np.int64),  # the id of the class that it was labelled with; -1 in the pile
         ("decided", np.bool_),  # in review
@@ -119,6 +120,7 @@ def _images(
         probabilities = softmax(scores / card.calibration.temperature, axis=1)
         images = np.zeros(len(scores), MEMBER_FIELDS)
         images["row"], images["digest"] = block.images["row"], block.images["digest"]
+        images["group"] = block.groups
         images["cluster"] = ids[probabilities.argmax(axis=1)]
         images["confidence"] = probabilities.max(axis=1)
         images["given"] = ids[block.images["label"]]

@@ -6,6 +6,7 @@ recognised by their bytes. A person's decisions are taught as labels. The model'
 only place the prototypes at the start, which holds each cluster's id in place.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,9 @@ def next_round(
         guessed = (given < 0) & (earlier["given"] < 0) & ~earlier["decided"]
         labels = _without_guesses(labels, guessed, earlier["confidence"], class_of)
     images = Joined(parts) if len(parts) > 1 else dataset
-    return TrainingSet(dataset, images, rows, given, labels, hints, known, next_id, previous)
+    data = TrainingSet(dataset, images, rows, given, labels, hints, known, next_id, previous)
+    carried = rows[rows >= len(dataset)]
+    return replace(data, groups=_carried_groups(len(given), carried, members[member_of[carried]]))
 
 
 def following_members(
@@ -138,6 +141,15 @@ def _locate(
             member_of[-1][members["row"][brought]] = brought
             parts.append(earlier)
     return parts, np.concatenate(rows), np.concatenate(member_of)
+
+
+def _carried_groups(images: int, rows: np.ndarray, members: np.ndarray) -> np.ndarray | None:
+    """Each carried image keeps the group that its own round gave it. None if all were alone."""
+    if (members["group"] == members["row"]).all():
+        return None
+    groups = np.arange(images)
+    groups[rows] += members["group"] - members["row"]
+    return groups
 
 
 def _shards_of(earlier: Round) -> Dataset:

@@ -73,9 +73,11 @@ def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> Traini
 def with_groups(data: TrainingSet, source: Source, held_out_share: float, seed: int) -> TrainingSet:
     """Find the groups, and hold out whole ones: a burst's other frames would give it away."""
     own, alone = find_groups(data.dataset, source), np.arange(len(data.given))
-    groups = np.concatenate([own, alone[len(own) :]])
-    if (groups == alone).all():
+    if source == "none":
+        return replace(data, source=source, groups=None)
+    if (own == alone[: len(own)]).all():
         return replace(data, source=source)
+    groups = np.concatenate([own, data.group_of(alone[len(own) :])])  # carried images keep theirs
     labelled = data.given >= 0
     told = _hold_out_groups(data.given, groups, held_out_share, seed)
     labels, hints = (np.where(labelled, told, before) for before in (data.labels, data.hints))

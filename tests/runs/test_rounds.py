@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from newkind.datasets.dataset import Dataset
+from newkind.datasets.packing import pack
 from newkind.review.publish import write_outputs
 from newkind.runs import rounds
+from newkind.runs.groups import find_groups
+from newkind.runs.results import Results
+from newkind.runs.training_set import with_groups
 from tests.review.apps import BLUE, WHITE, YELLOW, Script
 from tests.runs.synthetic import read_csv, write_run
 from tests.runs.test_names import apply
@@ -64,3 +69,22 @@ def test_a_decision_outranks_the_model_of_each_later_round(run, dataset, tmp_pat
         others = [(r["path"], r["label"], r["source"]) for r in rows if r["label"] != "new-002"]
         assert others == [(BLUE[0], "cat", "person")]
         assert Script.in_process(run).csv() == (run / "assignments.csv").read_bytes()
+
+
+@pytest.mark.parametrize("own_folders", [1, 2])
+def test_carried_images_keep_their_groups(run, dataset, tmp_path, own_folders):
+    results, bursts = Results(run), find_groups(dataset, "folders")
+    for part in range(2):
+        np.save(run / f"results/part-{part:05d}.groups.npy", bursts[part::2])
+    summary = results.summary.model_copy(update={"grouped": True})
+    (run / "results/summary.json").write_text(summary.model_dump_json())
+    for n in range(2):
+        (folder := tmp_path / "later" / str(n % own_folders)).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (48, 36), (n, 99, 99)).save(folder / f"{n}.png")
+    pack(None, tmp_path / "later", tmp_path / "shards")
+
+    data = rounds.next_round(Dataset(tmp_path / "shards"), run, held_out_share=0, seed=0)
+    groups = with_groups(data, "folders", 0, seed=0).group_of(data.rows)
+    assert len(set(groups[:2])) == own_folders and len(set(groups[2:])) < len(groups) / 2
+    assert groups[2:].tolist() == (2 + bursts[data.rows[2:] - 2]).tolist()
+    assert with_groups(data, "none", 0, seed=0).groups is None

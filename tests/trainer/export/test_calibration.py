@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -52,13 +50,11 @@ def test_a_large_run_keeps_a_fair_sample(tmp_path, monkeypatch):
     assert len(points) == 200 and points[:, 1].mean() == pytest.approx(0.25, abs=0.07)
 
 
-def test_a_round_counts_the_images_that_it_brought_along(tmp_path, monkeypatch):
+def test_a_round_counts_the_images_that_it_brought_along(tmp_path):
     axes = np.eye(2, dtype=np.float32)
-    first = write_results(tmp_path / "first", axes[[0] * 30], axes, -1, False)
     second = write_results(tmp_path / "second", axes[[1] * 30], axes, -1, False)
     assert calibrate(second).cluster_mix == (0, 1)
-    monkeypatch.setattr(carried, "read_rounds", lambda _: [SimpleNamespace(results=first)])
-    carried.write_carried(second.run, 0, first.run, np.arange(10), axes[[0] * 10])
+    carried.write_carried(second.run, 0, axes[[0] * 10], np.arange(30, 40))
     calibration = calibrate(second)
     assert calibration.cluster_mix == (0.25, 0.75)
     assert calibration.familiarity.distances(axes).tolist() == [0, 0]
