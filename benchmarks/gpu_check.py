@@ -103,18 +103,11 @@ def _unit_vectors(count: int, dim: int, dtype: torch.dtype, device: torch.device
 
 
 def training_step(setup: Setup) -> str:
-    """One step of the full objective, with the view cache on the device."""
-    from benchmarks.step import cached_step_milliseconds
+    """A step of the full objective, with the view cache on the device: eager, and compiled."""
+    from benchmarks.gpu_step import compare
 
-    backbone, batch, images, steps = (
-        ("vit_base_patch16_224", 256, 4096, 100)
-        if setup.on_gpu
-        else ("vit_tiny_patch16_224", 8, 32, 2)
-    )
-    step = cached_step_milliseconds(
-        setup.device, backbone=backbone, batch_size=batch, images=images, steps=steps
-    )
-    return f"{backbone}, batch {batch}: {step:.2f} ms. Goal on an H100, ViT-B/16 at 256: 5 ms."
+    sizes = ("vit_base_patch16_224", 256, 4096) if setup.on_gpu else ("test_vit", 16, 64)
+    return f"{compare(setup.device, *sizes)}\n\nGoal on an H100, ViT-B/16 at batch 256: 5 ms."
 
 
 def cache_building(setup: Setup) -> str:

@@ -25,22 +25,10 @@ WARM_UP_STEPS = 10
 CACHE_IMAGES = 4096  # far more tokens than a GPU's own cache holds; the bank has all `images`
 
 
-def cached_step_milliseconds(
-    device: str | torch.device, *, backbone: str, batch_size: int, images: int, steps: int
-) -> float:
-    """The full objective, with the cache on the device and the finite check's one wait a step."""
-    step = _stepper(torch.device(device), backbone, batch_size, images)
-    for _ in range(WARM_UP_STEPS):
-        step()
-    began = time.perf_counter()
-    for _ in range(steps):
-        step()
-    return 1000 * (time.perf_counter() - began) / steps
-
-
-def _stepper(
+def stepper(
     device: torch.device, backbone: str, batch_size: int, images: int, size: int = 224
-) -> Callable[[], None]:
+) -> tuple[Trainer, Callable[[], dict[str, torch.Tensor]]]:
+    """A trainer of the full objective with its cache on the device, and a call that steps it."""
     torch.manual_seed(0)
     vit = timm.create_model(backbone, num_classes=0, img_size=size)
     prefix, tail = split(vit, image_size=size, trained_blocks=1)
@@ -77,12 +65,12 @@ def _stepper(
     labels = torch.where(owned % 2 == 0, owned % (CLASSES // 2), -1)
     weights = torch.ones(batch_size, device=device)
 
-    def step() -> None:
+    def step() -> dict[str, torch.Tensor]:
         ids = (owned[:batch_size] + trainer.step * batch_size) % images
         tokens = cache[torch.stack([ids, ids + batch_size]) % len(cache)].float()
-        trainer.train_step(Batch(tokens, ids, labels[ids], weights))
+        return trainer.train_step(Batch(tokens, ids, labels[ids], weights))[0]
 
-    return step
+    return trainer, step
 
 
 def main() -> None:
@@ -91,7 +79,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000, 1_000_000])
     torch.set_num_threads(1)
     steppers = {
-        rows: _stepper(torch.device("cpu"), "vit_small_patch14_dinov2", 128, rows, size=112)
+        rows: stepper(torch.device("cpu"), "vit_small_patch14_dinov2", 128, rows, size=112)[1]
         for rows in parser.parse_args().rows
     }
     seconds: dict[int, list[float]] = {rows: [] for rows in steppers}

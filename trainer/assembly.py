@@ -11,6 +11,7 @@ from torch import Tensor
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer import start
 from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.config.auto import should_compile
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.memory.memory import build_memory
@@ -86,8 +87,11 @@ def run_trainer(
 
     if not resumed:
         checkpoints.save(0, trainer.state_dict(), history)
-    batches = feed.batches(range(trainer.step, trainer.total_steps))
-    trainer.train(batches, monitor, checkpoints, after_epoch)
+    steps = range(trainer.step, trainer.total_steps)
+    if should_compile(config, world.device, len(steps)):
+        log.info("Compiling the step, which makes the first ones slow.")
+        trainer.capture()
+    trainer.train(feed.batches(steps), monitor, checkpoints, after_epoch)
 
 
 def restored_student(config: Config, tail: Tail, weights: dict[str, Tensor]) -> Student:

@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from newkind.core.errors import UserError
 from newkind.core.progress import progress
 from newkind.trainer.config.objective import Objective
-from newkind.trainer.data.feed import Batch
-from newkind.trainer.memory.memory import Memory
+from newkind.trainer.data.feed import Batch, to_device
+from newkind.trainer.memory.memory import Lookup, Memory
 from newkind.trainer.model.network import Outputs
 from newkind.trainer.objective import terms
+from newkind.trainer.runtime.capture import captured
 from newkind.trainer.runtime.checkpoint import Checkpointer, prefixed, under
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import Engine
@@ -43,6 +45,15 @@ class Trainer:
         self._seed, self._schedule, self._steps_per_epoch = seed, schedule, steps_per_epoch
         self.step, self.total_steps = 0, epochs * steps_per_epoch
         self.stats = EpochStats(["loss", *terms.active(objective)], is_new)
+        self._captured_losses: Callable[..., dict[str, Tensor]] | None = None
+        engine.load_momenta({})
+
+    def capture(self) -> None:
+        """From now on, run the student and the loss as a compiled graph each."""
+        student, device = self.student, self.world.device
+        # In place, since DeepSpeed must go on calling the module that it was given.
+        student.forward = captured(student.forward, "model", device)  # type: ignore[method-assign]
+        self._captured_losses = captured(self._losses, "loss", device)
 
     def train(
         self,
@@ -75,34 +86,34 @@ class Trainer:
         """Run one update. Every rank computes the loss of the whole batch.
 
         Returns:
-            The loss terms, still on the device; and for each flag whether some rank raised it.
-            The flags travel with the finite check, so a step waits for the device only once.
+            The loss terms, on the device and valid until the next step; and for each flag whether
+            some rank raised it. The flags travel with the finite check, so a step waits for the
+            device only once.
         """
+        losses, done = self._losses, self.step / self.total_steps
+        schedule = terms.schedule(self.objective, seed=self._seed, step=self.step, progress=done)
+        if self._captured_losses:
+            torch.compiler.cudagraph_mark_step_begin()
+            if not self.memory.is_filling:  # those few steps are not worth a graph of their own
+                losses = self._captured_losses
+                schedule = schedule._make(to_device(np.array(schedule, "f4"), self.world.device))
+
         outputs, ids, labels, weights = self._gather(self.engine.forward(batch.tokens), batch)
         if self.memory.banks:
             self.memory.banks.turn_to(self.step)
-        step = terms.Step(
-            outputs,
-            labels,
-            self.student.classifier.prototypes,
-            self.memory.lookup(outputs, ids, weights),
-            self.objective,
-            seed=self._seed,
-            number=self.step,
-            progress=self.step / self.total_steps,
-        )
-        values = terms.evaluate(step)
+        lookup = self.memory.lookup(outputs, ids, weights)
+        values = losses(outputs, labels, lookup, schedule)
         self.engine.backward(values["loss"])
         values = {name: value.detach() for name, value in values.items()}
 
         diverged, *raised = self.world.any(~values["loss"].isfinite(), *flags)
         if diverged:
             raise _divergence(values, self.step)
-        self.engine.set_rate_share(self._schedule(step.progress))
+        self.engine.set_rate_share(self._schedule(done))
         self.engine.step()
 
         own = slice(self.world.rank * len(batch.ids), (self.world.rank + 1) * len(batch.ids))
-        self.memory.update(step.lookup, outputs, ids, own)
+        self.memory.update(lookup, outputs, ids, own)
         logits = outputs.cosines[0].detach() / self.objective.student_temperature
         self.stats.add(values, logits.softmax(dim=-1), labels, weights)
         self.step += 1
@@ -129,6 +140,14 @@ class Trainer:
             rows = {name: rows.to(self.world.device) for name, rows in under("bank", state).items()}
             banks.load(rows.pop("ids"), rows)
         self.step = step
+
+    def _losses(
+        self, outputs: Outputs, labels: Tensor, lookup: Lookup, schedule: terms.Schedule
+    ) -> dict[str, Tensor]:
+        prototypes = self.student.classifier.prototypes
+        return terms.evaluate(
+            terms.Step(outputs, labels, prototypes, lookup, self.objective, schedule)
+        )
 
     def _gather(self, outputs: Outputs, batch: Batch) -> tuple[Outputs, Tensor, Tensor, Tensor]:
         """Join all ranks' shares, in as few messages as the types allow."""

@@ -31,6 +31,7 @@ from newkind.trainer.runtime.engine import local_ranks
 from newkind.trainer.sample import Sample
 
 VIEWS = 4
+COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step
 SMALL_WIDTH, SMALL_HIDDEN, PAPER_HIDDEN = 384, 512, 2048
 MAX_WORKERS = 16
 MOST_GUESSED = 2_000_000  # images; finding groups takes each rank 220 MB a million
@@ -154,6 +155,13 @@ def resolve(
     given = config.flat()
     resolved = updated(config, {k: v for k, v in chosen.items() if given[k] == "auto"})
     return ResolvedConfig.model_validate_json(resolved.model_dump_json())
+
+
+def should_compile(config: Config, device: torch.device, steps: int) -> bool:
+    """It belongs to the machine, so it stays `auto` in the run's config."""
+    if config.train.compile != "auto":
+        return config.train.compile
+    return device.type == "cuda" and steps >= COMPILED_STEPS
 
 
 def has_bf16(device: torch.device) -> bool:

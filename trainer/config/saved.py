@@ -15,6 +15,7 @@ FREE_KEYS = (
     "data.cache",
     "data.workers",
     "train.from",  # likewise
+    "train.compile",
     "train.checkpoint_seconds",
     "train.keep_checkpoints",
     "train.timeout_seconds",

@@ -85,6 +85,9 @@ class Train(Section):
     precision: Literal["fp32", "bf16"] | Auto = "auto"
     """`"fp32"`, or `"bf16"` autocast with fp32 weights and losses. `"auto"` is bf16 only where the
     hardware has the instructions."""
+    compile: bool | Auto = "auto"
+    """[Compile the step](training.md#the-compiled-step), and on a GPU replay it as CUDA graphs.
+    `"auto"` does so on a GPU, if 10,000 steps or more are left."""
     previous_run: Text | None = Field(default=None, alias="from")
     """An earlier run, to [build the next round on](discover.md#the-next-round). It may move."""
     checkpoint_seconds: Amount = 120.0

@@ -43,6 +43,11 @@ class Memory:
         self.running_mean = self.prior.shares.clone()
         self.clusters: Tensor | None = None  # by image id; CiPR's, set anew each epoch
 
+    @property
+    def is_filling(self) -> bool:
+        """Whether the queue has too few rows to be searched yet."""
+        return self.queue is not None and self.queue.written < self._objective.queue_warmup_rows
+
     def lookup(self, outputs: Outputs, ids: Tensor, sampling_weights: Tensor) -> Lookup:
         """Look up the global batch. Nothing changes until `update`."""
         objective = self._objective
@@ -108,7 +113,7 @@ class Memory:
     @torch.no_grad()
     def _queue_neighbours(self, outputs: Outputs, ids: Tensor) -> tuple[Tensor, Tensor] | None:
         objective = self._objective
-        if self.queue is None or self.queue.written < objective.queue_warmup_rows:
+        if self.queue is None or self.is_filling:
             return None
         return self.queue.neighbours(
             outputs.projections,

@@ -21,7 +21,7 @@ def mixing_factor(*, beta: float, seed: int, step: int) -> float:
 
 
 def debiased_contrastive(
-    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float, temp: float
+    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float | Tensor, temp: float
 ) -> Tensor:
     """InfoNCE between the views' blended predictions (Eq. 11-13). Both [2, B, K]."""
     blended = alpha * cosines + (1 - alpha) * debiased_cosines

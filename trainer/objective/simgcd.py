@@ -14,7 +14,7 @@ from torch import Tensor
 MASKED = -1e9
 
 
-def distillation(cosines: Tensor, *, student_temp: float, teacher_temp: float) -> Tensor:
+def distillation(cosines: Tensor, *, student_temp: float, teacher_temp: float | Tensor) -> Tensor:
     """Teach each view the other's sharpened prediction (Eq. 4). cosines: [2, B, K]."""
     targets = (cosines.detach().flip(0) / teacher_temp).softmax(dim=-1)
     return -(targets * (cosines / student_temp).log_softmax(dim=-1)).sum(dim=-1).mean()

@@ -1,9 +1,12 @@
-"""The table of loss terms. An entry here gets a weight, logging and the global batch."""
+"""The table of loss terms. An entry here gets a weight, logging and the global batch.
+
+Together they compile into one graph, so no term may branch on a tensor's values, or select by them.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
@@ -15,6 +18,25 @@ from newkind.trainer.objective import amend, degcd, simgcd
 Need = Literal["queue", "banks", "debiased_head", "clusters"]
 
 
+class Schedule(NamedTuple):
+    """The numbers that change with the step. A compiled step gets them as tensors."""
+
+    ramp: float | Tensor  # from 0 to 1 over the run
+    teacher_temperature: float | Tensor
+    mixing: float | Tensor
+
+
+def schedule(objective: Objective, *, seed: int, step: int, progress: float) -> Schedule:
+    share = objective.teacher_warmup_share
+    warmth = (1 + math.cos(math.pi * progress / share)) / 2 if progress < share else 0.0
+    start, end = objective.teacher_temperature_start, objective.teacher_temperature
+    return Schedule(
+        ramp=progress,
+        teacher_temperature=end + warmth * (start - end),
+        mixing=degcd.mixing_factor(beta=objective.mixing_beta, seed=seed, step=step),
+    )
+
+
 @dataclass(frozen=True)
 class Step:
     """All that a term may read. Tensors cover the batch of all ranks together."""
@@ -24,9 +46,7 @@ class Step:
     prototypes: Tensor  # [K, D] unit length
     lookup: Lookup
     objective: Objective
-    seed: int
-    number: int
-    progress: float  # from 0 to 1 over the run
+    schedule: Schedule
 
 
 @dataclass(frozen=True)
@@ -37,14 +57,10 @@ class Term:
 
 
 def _distillation(step: Step) -> Tensor:
-    objective = step.objective
-    share = objective.teacher_warmup_share
-    warmth = (1 + math.cos(math.pi * step.progress / share)) / 2 if step.progress < share else 0.0
-    start, end = objective.teacher_temperature_start, objective.teacher_temperature
     return simgcd.distillation(
         step.outputs.cosines,
-        student_temp=objective.student_temperature,
-        teacher_temp=end + warmth * (start - end),
+        student_temp=step.objective.student_temperature,
+        teacher_temp=step.schedule.teacher_temperature,
     )
 
 
@@ -94,9 +110,7 @@ def _debiased_contrastive(step: Step) -> Tensor:
     return degcd.debiased_contrastive(
         step.outputs.cosines,
         step.outputs.debiased_cosines,
-        alpha=degcd.mixing_factor(
-            beta=step.objective.mixing_beta, seed=step.seed, step=step.number
-        ),
+        alpha=step.schedule.mixing,
         temp=step.objective.debiased_temperature,
     )
 
@@ -145,6 +159,6 @@ def evaluate(step: Step) -> dict[str, Tensor]:
     values, total = {}, step.prototypes.new_zeros(())
     for name, term in active(step.objective).items():
         values[name] = term.loss(step)
-        weight = step.objective.weights[name] * (step.progress if term.ramped else 1.0)
+        weight = step.objective.weights[name] * (step.schedule.ramp if term.ramped else 1.0)
         total = total + weight * values[name]
     return {"loss": total, **values}

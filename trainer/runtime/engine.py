@@ -61,17 +61,20 @@ class Engine:
 
     def momenta(self) -> dict[str, Tensor]:
         state = self.optimizer.state
-        return {
-            name: buffer
-            for name, parameter in self._optimised().items()
-            if (buffer := state.get(parameter, {}).get("momentum_buffer")) is not None
-        }
+        return {name: state[each]["momentum_buffer"] for name, each in self._optimised().items()}
 
     def load_momenta(self, momenta: dict[str, Tensor]) -> None:
+        """Those not given are zero, since fused SGD fails if only some are missing.
+
+        A head that the loss ignores has no gradient in eager torch, but zeros once it is compiled
+        or under DeepSpeed, and a run may resume as the other.
+        """
         for name, parameter in self._optimised().items():
+            buffer = self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(
+                parameter
+            )
             if name in momenta:
-                buffer = momenta[name].to(parameter.device, copy=True)
-                self.optimizer.state[parameter]["momentum_buffer"] = buffer
+                buffer.copy_(momenta[name])
 
     def _optimised(self) -> dict[str, Tensor]:
         """By name. ZeRO 1 and 2 put this rank's flat slice in place of each group's parameters."""

@@ -36,7 +36,8 @@ def make_step(labels, progress=0.05, recipe="degcd-amend"):
         torch.tensor([4, 4, 9, 0, 9, 4, 1]),
     )
     settings = Objective(**with_recipe({"recipe": recipe, "neighbour_temperature": 0.2}))
-    return terms.Step(outputs, torch.tensor(labels), leaf(K, D), lookup, settings, 0, 5, progress)
+    schedule = terms.schedule(settings, seed=0, step=5, progress=progress)
+    return terms.Step(outputs, torch.tensor(labels), leaf(K, D), lookup, settings, schedule)
 
 
 def softmax(scores, temp):
@@ -60,7 +61,7 @@ def info_nce(vectors, temp):
 
 
 def distillation(step):
-    teacher_temp = 0.04 + 0.03 * (1 + math.cos(math.pi * step.progress / 0.15)) / 2
+    teacher_temp = 0.04 + 0.03 * (1 + math.cos(math.pi * step.schedule.ramp / 0.15)) / 2
     c = step.outputs.cosines
     return mean(
         [
@@ -124,7 +125,7 @@ def semantic_calibration(step):
 
 
 def debiased_contrastive(step):
-    alpha = degcd.mixing_factor(beta=0.5, seed=step.seed, step=step.number)
+    alpha = degcd.mixing_factor(beta=0.5, seed=0, step=5)
     assert 0 < alpha < 1
     ours, debiased = step.outputs.cosines, step.outputs.debiased_cosines
     return info_nce(

@@ -1,5 +1,7 @@
 """A few steps on fixed global batches, whatever the number of ranks."""
 
+import warnings
+
 import numpy as np
 import torch
 
@@ -12,6 +14,7 @@ from newkind.trainer.model.pretrained import load_vit
 from newkind.trainer.optimizer import make_optimizer
 from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, init_distributed
 from newkind.trainer.trainer import Trainer
+from tests.gpu.tracing import traced_only
 
 IMAGES, BATCH, CLASSES, STEPS = 41, 12, 5, 6
 CLIP = 5.0  # reached in some steps only: a gradient of the wrong scale would hide behind it
@@ -72,6 +75,10 @@ def _learn(backbone, world, variant):
         steps_per_epoch=STEPS,
         schedule=lambda progress: 1 - progress,
     )
+    if "compiled" in variant:
+        torch.compile = traced_only([])
+        warnings.filterwarnings("error", "Could not compile")
+        trainer.capture()
     with torch.no_grad():
         first = unit(tail(tokens[0, owned]))
         trainer.memory.write_banks(owned, first, student.classifier(first))
@@ -80,7 +87,7 @@ def _learn(backbone, world, variant):
     for step in range(STEPS):
         ids = torch.from_numpy(np.concatenate([np.roll(run, step)[:2] for run in own]))
         batch = Batch(tokens[:, ids], ids, labels[ids], 1 + (labels[ids] < 0).float())
-        with torch.no_grad():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             queries = world.gather_with_grad(engine.forward(batch.tokens).debiased_embeddings[0])
         nearest = trainer.memory.banks.nearest(queries, world.gather_with_grad(ids), 5)
         record["neighbours"].append(nearest)

@@ -28,7 +28,7 @@ def records(backbone, tmp_path_factory):
     jobs = [
         (1, ["torch"]),
         (1, ["zero0"]),
-        (2, ["zero0", "zero1", "zero2", "bf16"]),
+        (2, ["zero0", "zero1", "zero2", "bf16", "compiled"]),
         (3, ["zero0"]),
     ]
     for ranks, variants in jobs:
@@ -41,7 +41,8 @@ def records(backbone, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("variant", "ranks"), [("zero0", 1), ("zero0", 2), ("zero0", 3), ("zero1", 2), ("zero2", 2)]
+    ("variant", "ranks"),
+    [("zero0", 1), ("zero0", 2), ("zero0", 3), ("zero1", 2), ("zero2", 2), ("compiled", 2)],
 )
 def test_same_neighbours_terms_and_weights_as_plain_torch(records, variant, ranks):
     (alone,) = records("torch", 1)
