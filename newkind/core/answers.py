@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
@@ -33,51 +32,59 @@ def decide(
     scores: np.ndarray,
     *,
     alternatives: int = DEFAULT_ALTERNATIVES,
-    fresh: bool = True,
 ) -> list[Answer]:
     """Choose each image's label. Clusters that share a label add up their confidence.
 
     Args:
         embeddings: [n, D], unit length.
         scores: [n, K] the graph's cosines to its prototypes. A head's scores replace them here.
-        fresh: False for the run's own images, which need no search to be called familiar.
     """
-    members: dict[str, list[int]] = {}
-    for column, cluster in enumerate(card.clusters):
-        members.setdefault(cluster.label, []).append(column)
-    groups = list(members.values())
-    step = max(1, _SCORES_AT_ONCE // len(card.clusters))
-    return [
-        answer
-        for rows in (slice(start, start + step) for start in range(0, len(scores), step))
-        for answer in _decide(card, groups, embeddings[rows], scores[rows], 1 + alternatives, fresh)
-    ]
+    unfamiliar = np.zeros(len(scores), bool)
+    for rows in _slices(len(scores), len(card.clusters)):
+        unfamiliar[rows] = familiarity(card, embeddings[rows], scores[rows]) < 0
+
+    def choice(column: int, confidence: float) -> tuple[int, str, Status, float]:
+        cluster = card.clusters[column]
+        return cluster.id, cluster.label, cluster.status, confidence
+
+    ranked = (part.tolist() for part in rank(card, embeddings, scores, 1 + alternatives))
+    answers = []
+    for flag, columns, confidences in zip(unfamiliar.tolist(), *ranked, strict=True):
+        best, *others = map(choice, columns, confidences)
+        answers.append(Answer(*best, flag, tuple(Choice(*other) for other in others)))
+    return answers
 
 
-def _decide(
-    card: ModelCard,
-    groups: list[list[int]],
-    embeddings: np.ndarray,
-    scores: np.ndarray,
-    top: int,
-    fresh: bool,
-) -> Iterator[Answer]:
-    unfamiliar = familiarity(card, embeddings, scores) < 0 if fresh else np.zeros(len(scores))
-    if card.head:
-        scores = card.head.scores(embeddings)
-    by_label = probabilities(scores, card.calibration.temperature)
-    if len(groups) < len(card.clusters):
-        starts = np.cumsum([0, *map(len, groups[:-1])])
-        by_label = np.add.reduceat(by_label[:, list(chain(*groups))], starts, axis=1)
+def rank(
+    card: ModelCard, embeddings: np.ndarray, scores: np.ndarray, top: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`decide` as arrays, for a run's own images, which need no search to be called familiar.
 
-    def choose(row: int, label: int, confidence: float) -> tuple[int, str, Status, float]:
-        cluster = card.clusters[max(groups[label], key=scores[row].__getitem__)]
-        return cluster.id, cluster.label, cluster.status, min(1.0, confidence)
+    Returns:
+        [n, top] each of the likeliest labels' closest cluster, as an index into `card.clusters`,
+        and [n, top] the label's confidence. They are narrower if there are fewer labels.
+    """
+    numbers: dict[str, int] = {}
+    label_of = np.array([numbers.setdefault(c.label, len(numbers)) for c in card.clusters])
+    merged, top = len(numbers) < len(label_of), min(top, len(numbers))
+    columns, confidences = np.empty((len(scores), top), int), np.empty((len(scores), top))
+    for rows in _slices(len(scores), len(label_of)):
+        own = card.head.scores(embeddings[rows]) if card.head else scores[rows]
+        by_label = probabilities(own, card.calibration.temperature)
+        if merged:
+            order = label_of.argsort(kind="stable")
+            starts = np.searchsorted(label_of[order], np.arange(len(numbers)))
+            by_label = np.add.reduceat(by_label[:, order], starts, axis=1)
+        best, confidences[rows] = highest(by_label, top)
+        for labels in best.T if merged else ():
+            labels[:] = np.where(label_of == labels[:, None], own, -np.inf).argmax(axis=1)
+        columns[rows] = best
+    return columns, confidences.clip(max=1)
 
-    labels, confidences = (part.tolist() for part in highest(by_label, min(top, len(groups))))
-    for row, ranked in enumerate(map(zip, labels, confidences)):
-        best, *others = (choose(row, *pair) for pair in ranked)
-        yield Answer(*best, bool(unfamiliar[row]), tuple(Choice(*other) for other in others))
+
+def _slices(rows: int, columns: int) -> Iterator[slice]:
+    step = max(1, _SCORES_AT_ONCE // columns)
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:

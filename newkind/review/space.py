@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from newkind.runs.geometry import principal, sums, unit
+from newkind.runs.geometry import most_similar, principal, sums, unit
 from newkind.runs.results import Results
 
 COMPONENTS = 256
@@ -38,17 +38,6 @@ class Space:
         return (embeddings - self.mean) @ self.projection
 
 
-def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """[n, count] each query's most similar points, in no order, and their similarities."""
-    count = min(count, len(points))
-    found, similarities = [], []
-    for start in range(0, max(len(queries), 1), 1024):
-        scores = queries[start : start + 1024] @ points.T
-        found.append(np.argpartition(scores, -count, axis=1)[:, -count:].copy())
-        similarities.append(np.take_along_axis(scores, found[-1], axis=1))
-    return np.concatenate(found), np.concatenate(similarities)
-
-
 def _averaged(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """A burst shows one thing for certain. A lone item's neighbours only probably do."""
     sizes = np.bincount(groups)
@@ -56,7 +45,7 @@ def _averaged(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     for cell in _cells(means, np.arange(len(means))):
         if len(cell) > NEIGHBOURS:
             inside, lone = means[cell], cell[sizes[cell] == 1]
-            with_itself = inside[nearest(means[lone], inside, NEIGHBOURS + 1)[0]].sum(axis=1)
+            with_itself = inside[most_similar(means[lone], inside, NEIGHBOURS + 1)[0]].sum(axis=1)
             others = (with_itself - means[lone]) / NEIGHBOURS
             means[lone] = unit((1 - NEIGHBOURS_SHARE) * means[lone] + NEIGHBOURS_SHARE * others)
     return means[groups]

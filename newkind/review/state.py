@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from newkind.core.answers import decide
+from newkind.core.answers import rank
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.review.classifier import RANKS, Fit, Ranking, fit
 from newkind.review.items import Items
@@ -188,22 +188,12 @@ class State:
     def _trained(self) -> tuple[Ranking, np.ndarray]:
         """The trained model's ranking, and the id of the cluster that it chose."""
         card = self._card.model_copy(update={"clusters": self.graph_clusters})
-        ranked = np.zeros((len(self.items), RANKS), int)
-        probabilities, ids = np.zeros(ranked.shape), np.zeros(len(ranked), int)
-        answers = (
-            answer
+        parts = [
+            rank(card, block.pooled, block.pooled @ self.results.prototypes.T, RANKS)
             for block in self.results.blocks()
-            for answer in decide(
-                card,
-                block.pooled,
-                block.pooled @ self.results.prototypes.T,
-                alternatives=RANKS - 1,
-                fresh=False,
-            )
-        )
-        for item, answer in enumerate(answers):
-            choices, ids[item] = (answer, *answer.alternatives), answer.cluster
-            missing = RANKS - len(choices)
-            ranked[item] = [self.index[c.label] for c in choices + choices[-1:] * missing]
-            probabilities[item] = [c.confidence for c in choices] + [0] * missing
-        return Ranking(ranked, probabilities), ids
+        ]
+        best, probabilities = map(np.concatenate, zip(*parts, strict=True))
+        ids, classes = np.array([(c.id, self.index[c.label]) for c in card.clusters]).T
+        missing = [(0, 0), (0, RANKS - best.shape[1])]
+        ranked = np.pad(classes[best], missing, "edge")
+        return Ranking(ranked, np.pad(probabilities, missing)), ids[best[:, 0]]

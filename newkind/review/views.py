@@ -7,9 +7,9 @@ import numpy as np
 from newkind.core.errors import UserError
 from newkind.review.items import Items
 from newkind.review.report.layout import lay_out
-from newkind.review.space import Space, nearest, widest_direction
+from newkind.review.space import Space, widest_direction
 from newkind.review.state import State
-from newkind.runs.geometry import sums, unit
+from newkind.runs.geometry import most_similar, sums, unit
 
 LANDMARKS = 3000  # items that are laid out by force; the others settle among them
 SPLIT_ROUNDS = 10
@@ -69,8 +69,8 @@ def map_places(items: Items, space: Space) -> np.ndarray:
     points = space.points[pile]
     landmarks = np.argsort(items.digests[pile], kind="stable")[:LANDMARKS]
     fixed = lay_out(points[landmarks])
-    around, similarities = nearest(points, points[landmarks], 3)
-    closest = fixed[np.take_along_axis(around, similarities.argmax(axis=1)[:, None], axis=1)[:, 0]]
+    around, _ = most_similar(points, points[landmarks], 3)
+    closest = fixed[around[:, 0]]
     # The median stays on an island where the mean would fall in the sea between two.
     places = (closest + np.median(fixed[around], axis=1)) / 2
     apart = np.linalg.norm(places - closest, axis=1) > 0.02

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from newkind.core.answers import decide
+from newkind.core.answers import rank
 from newkind.core.boxes import split_name
 from newkind.core.card import Cluster, ModelCard
 from newkind.core.errors import UserError
@@ -75,13 +75,13 @@ def sort_blocks(results: Results, card: ModelCard, reviewed: Reviewed | None) ->
     ]
     for block in results.blocks():
         scores = block.pooled @ results.prototypes.T
-        answers = decide(card, block.pooled, scores, alternatives=1, fresh=False)
+        best, confidences = rank(card, block.pooled, scores, 2)
         found = Sorted(
             block,
-            cluster=np.array([index[a.cluster] for a in answers]),
-            rival=np.array([index[(a.alternatives or (a,))[0].cluster] for a in answers]),
-            confidence=np.array([a.confidence for a in answers]),
-            by_person=np.zeros(len(answers), bool),
+            cluster=best[:, 0].copy(),
+            rival=best[:, -1],
+            confidence=confidences[:, 0],
+            by_person=np.zeros(len(best), bool),
             given=np.array([*of_prototype, -1])[block.images["label"]],
             scores=card.head.scores(block.pooled) if card.head else scores,
         )

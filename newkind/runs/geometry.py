@@ -47,15 +47,29 @@ def group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def nearest(points: np.ndarray, k: int, groups: np.ndarray) -> np.ndarray:
     """[n, k] the nearest unit points of other groups, nearest first. Its own come last."""
-    k, found = min(k, len(points) - 1), []
-    for start in range(0, len(points), BLOCK_ROWS):
-        rows = np.arange(start, min(start + BLOCK_ROWS, len(points)))
-        distances = 3 * (groups[rows, None] == groups).astype(np.float32) - points[rows] @ points.T
-        distances[np.arange(len(rows)), rows] = np.inf
-        best = np.argpartition(distances, k, axis=1)[:, :k]
+    return most_similar(points, points, min(k, len(points) - 1), groups)[0]
+
+
+def most_similar(
+    queries: np.ndarray, points: np.ndarray, k: int, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[n, at most k] each query's nearest unit points, nearest first, and their cosines.
+
+    `groups` says that the queries are the points. A query then never finds itself, and the others
+    of its group count 3 less.
+    """
+    found, cosines = [], []
+    for start in range(0, max(len(queries), 1), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        distances = -queries[rows] @ points.T
+        if groups is not None:
+            distances[groups[rows, None] == groups] += 3
+            np.fill_diagonal(distances[:, rows], np.inf)
+        best = np.argpartition(distances, min(k, len(points) - 1), axis=1)[:, :k]
         order = np.take_along_axis(distances, best, axis=1).argsort(axis=1, kind="stable")
         found.append(np.take_along_axis(best, order, axis=1))
-    return np.concatenate(found)
+        cosines.append(-np.take_along_axis(distances, found[-1], axis=1))
+    return np.concatenate(found), np.concatenate(cosines)
 
 
 def standardised(blocks: np.ndarray) -> np.ndarray:

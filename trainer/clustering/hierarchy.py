@@ -14,6 +14,7 @@ from scipy.spatial.distance import pdist
 from newkind.runs.geometry import unit
 
 NEIGHBOURS = 12
+CROWD = 400  # points that may have one neighbour in common
 STEADINESS = 4  # the shape of the Gamma noise on the edges' weights
 GAP = 2.0  # in height, between the last merge along an edge and the first along none
 
@@ -77,8 +78,24 @@ def _graph(neighbours: np.ndarray, random: np.random.Generator) -> csr_array:
     count, k = neighbours.shape
     weights = random.gamma(STEADINESS, size=(count, k)) / np.sqrt(np.arange(1, k + 1))
     edges = (np.repeat(np.arange(count), k), neighbours.ravel())
-    graph = csr_array((weights.ravel(), edges), shape=(count, count))
+    graph = csr_array((weights.ravel(), _without_hubs(*edges, random)), shape=(count, count))
     return graph + graph.T
+
+
+def _without_hubs(
+    sources: np.ndarray, targets: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where too many edges end at one point, the later ones go to an earlier one's source.
+
+    Thousands of copies, or of empty frames, all have the same few neighbours. Each of those would
+    grow a cluster of its own, by one point a round. Linked to each other, they make one, quickly.
+    """
+    order = np.argsort(targets, kind="stable")
+    first = np.searchsorted(targets[order], targets[order])
+    late = np.flatnonzero(np.arange(len(order)) - first >= CROWD)
+    targets = targets.copy()
+    targets[order[late]] = sources[order[random.integers(first[late], late)]]
+    return sources, targets
 
 
 def _agglomerate(graph: csr_array) -> tuple[np.ndarray, ...]:

@@ -9,10 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from newkind.kernels import top_k
+
 STARTS = 4
 MAX_ITERATIONS = 50
 TOLERANCE = 1e-4  # stop once an iteration removes less than this share of the cost
 BLOCK_ROWS = 8192
+BLOCK_SCORES = 1 << 24
+MANY = 1000  # centres to seed. Past it, starts hardly differ and clusters are small
+REACH = 32  # neighbours by which a candidate for one of so many centres is judged
 
 
 def kmeans(
@@ -38,7 +43,8 @@ def semi_supervised_kmeans(
         features: [n, D], unit length.
         labels: [n], below `classes`; -1 for an unlabelled image. They may have gaps.
         starts: the best of this many runs is kept. In each, a centre starts at the mean of its
-            labelled images or, if it has none, by greedy k-means++.
+            labelled images or, if it has none, by greedy k-means++. One run is enough where none
+            is left to seed, or `MANY` are.
 
     Returns:
         The centres, [classes, D] of unit length, and each image's cluster, [n].
@@ -50,12 +56,12 @@ def semi_supervised_kmeans(
     pile = features[~known]
 
     given = normalize(anchors, dim=1)
-    complete = bool(given.any(dim=1).all())
+    free = int((~given.any(dim=1)).sum())
 
     generator = torch.Generator().manual_seed(seed)
     runs = (
         _lloyd(pile, anchors, _seed(pile if len(pile) else features, given, generator))
-        for _ in range(1 if complete else starts)
+        for _ in range(starts if 0 < free <= MANY else 1)
     )
     centres, clusters, _ = max(runs, key=lambda run: run[2])
     assigned = labels.masked_scatter(~known, clusters)
@@ -73,10 +79,16 @@ def _seed(points: Tensor, given: Tensor, generator: torch.Generator) -> Tensor:
     cost = torch.full((len(points),), 2.0)
     if placed.any():
         cost = 1 - _nearest(points, centres[placed])[0]
+    free = (~placed).nonzero().flatten().tolist()
+    near = top_k(points, points, min(REACH, len(points))) if len(free) > MANY else None
     trials = 2 + 2 * int(math.log(len(centres)))
-    for row in (~placed).nonzero().flatten().tolist():
+    for row in free:
         odds = cost.clamp(min=1e-12)  # when every point is a centre already, any will do
-        candidates = points[torch.multinomial(odds, trials, True, generator=generator)]
+        drawn = torch.multinomial(odds, trials, True, generator=generator)
+        if near:  # only the most promising candidate is compared with every point
+            cosines, neighbours = (part[drawn] for part in near)
+            drawn = drawn[(cost[neighbours] + cosines - 1).relu().sum(dim=1).argmax(0, True)]
+        candidates = points[drawn]
         costs = torch.minimum(cost, 1 - candidates @ points.T)
         best = costs.sum(dim=1).argmin()
         centres[row], cost = candidates[best], costs[best]
@@ -102,5 +114,6 @@ def _lloyd(pile: Tensor, anchors: Tensor, centres: Tensor) -> tuple[Tensor, Tens
 
 def _nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's highest cosine to a centre, and that centre."""
-    best = [(block @ centres.T).max(dim=1) for block in points.split(BLOCK_ROWS)]
+    blocks = points.split(min(BLOCK_ROWS, BLOCK_SCORES // len(centres)))
+    best = [(block @ centres.T).max(dim=1) for block in blocks]
     return torch.cat([b.values for b in best]), torch.cat([b.indices for b in best])

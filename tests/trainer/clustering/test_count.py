@@ -114,3 +114,12 @@ def test_the_baseline_climbs_towards_the_count_at_which_kmeans_sorts_the_labelle
     estimate = estimate_by_labelled_accuracy(*map(torch.from_numpy, (features, truth)), seed=0)
     assert 6 <= estimate.classes < 10  # of 6 to 30; Brent's method stalls on whole numbers
     assert dict(estimate.curve)[estimate.classes] == max(score for _, score in estimate.curve)
+
+
+def test_a_crowd_of_copies_merges_in_few_rounds(monkeypatch):
+    rounds, merge = [], hierarchy._mutual_best
+    monkeypatch.setattr(hierarchy, "_mutual_best", lambda *a: rounds.append(1) or merge(*a))
+    monkeypatch.setattr(hierarchy, "CROWD", 50)
+    points = blobs([30] * 5, old=0)[0][[*range(150), *[0] * 1000]]
+    hierarchy.grow_tree(points, nearest(points, 12, np.arange(1150)), np.random.default_rng(0))
+    assert len(rounds) < 50

@@ -54,3 +54,10 @@ def test_more_classes_than_distinct_images_still_gives_unit_centres(labels):
     centres, assigned = semi_supervised_kmeans(features, torch.tensor(labels), 5, seed=0)
     assert torch.allclose(centres.norm(dim=1), torch.ones(5))
     assert assigned[0] == assigned[1]
+
+
+def test_the_quick_seeding_of_very_many_centres_still_finds_each_class(monkeypatch):
+    monkeypatch.setattr("newkind.trainer.clustering.kmeans.MANY", 10)
+    features, labels, truth = tensors(*blobs([5] * 60, old=20))
+    _, assigned = semi_supervised_kmeans(features, labels, 60, seed=0)
+    assert matched_accuracy(truth.numpy(), assigned.numpy(), truth.numpy() < 20).all > 0.95
