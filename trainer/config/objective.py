@@ -47,6 +47,10 @@ class Objective(Section):
     """DeGCD: k, the memory bank's nearest rows."""
     bank_momentum: Share = 0.99
     """DeGCD: of the memory banks' rows."""
+    forward_calibration: bool = True
+    """DeGCD: calibrate by KL(neighbours || prediction), and not the reverse."""
+    class_contrast: bool = True
+    """DeGCD: the debiased contrast tells classes apart, and not images."""
     mixing_beta: Positive = 0.5
     """DeGCD: of the Gamma distribution that mixes the two heads."""
     debiased_temperature: Positive = 0.1

@@ -31,6 +31,8 @@ _VERSION_1 = {
     "data.groups": "none",
     "model.middle_blocks": [],
     "objective.anchored_prior": False,
+    "objective.class_contrast": False,
+    "objective.forward_calibration": False,
     "objective.readout": False,
 }
 

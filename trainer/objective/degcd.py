@@ -8,11 +8,17 @@ from torch import Tensor
 from newkind.trainer.objective.simgcd import contrastive
 
 
-def semantic_calibration(cosines: Tensor, neighbourhood: Tensor, *, temp: float) -> Tensor:
-    """KL from each prediction to the mean prediction of its neighbours (Eq. 10). Both [2, B, K]."""
-    log_probs = (cosines / temp).log_softmax(dim=-1)
-    log_target = neighbourhood.detach().clamp_min(torch.finfo(cosines.dtype).tiny).log()
-    return (log_probs.exp() * (log_probs - log_target)).sum(dim=-1).mean()
+def semantic_calibration(
+    cosines: Tensor, neighbourhood: Tensor, *, temp: float, forward: bool
+) -> Tensor:
+    """KL between each prediction and its neighbours' mean prediction (Eq. 10). Both [2, B, K].
+
+    The `forward` one is KL(neighbours || prediction), which `kl_div(prediction, target)` computes.
+    """
+    own = (cosines / temp).log_softmax(dim=-1)
+    theirs = neighbourhood.detach().clamp_min(torch.finfo(cosines.dtype).tiny).log()
+    first, second = (theirs, own) if forward else (own, theirs)
+    return (first.exp() * (first - second)).sum(dim=-1).mean()
 
 
 def mixing_factor(*, beta: float, seed: int, step: int) -> float:
@@ -21,11 +27,14 @@ def mixing_factor(*, beta: float, seed: int, step: int) -> float:
 
 
 def debiased_contrastive(
-    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float | Tensor, temp: float
+    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float | Tensor, temp: float, by_class: bool
 ) -> Tensor:
-    """InfoNCE between the views' blended predictions (Eq. 11-13). Both [2, B, K]."""
-    blended = alpha * cosines + (1 - alpha) * debiased_cosines
-    return contrastive((blended / temp).softmax(dim=-1), temp=temp)
+    """InfoNCE between the views' blended predictions (Eq. 11-13). Both [2, B, K].
+
+    `by_class`, it asks that each class has the same images in both views, and other classes others.
+    """
+    probs = ((alpha * cosines + (1 - alpha) * debiased_cosines) / temp).softmax(dim=-1)
+    return contrastive(F.normalize(probs.mT, dim=-1) if by_class else probs, temp=temp)
 
 
 def alignment(debiased_cosines: Tensor, labels: Tensor, *, temp: float, threshold: float) -> Tensor:

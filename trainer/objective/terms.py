@@ -102,7 +102,10 @@ def _margin(step: Step) -> Tensor:
 def _semantic_calibration(step: Step) -> Tensor:
     assert step.lookup.neighbourhood is not None
     return degcd.semantic_calibration(
-        step.outputs.cosines, step.lookup.neighbourhood, temp=step.objective.student_temperature
+        step.outputs.cosines,
+        step.lookup.neighbourhood,
+        temp=step.objective.student_temperature,
+        forward=step.objective.forward_calibration,
     )
 
 
@@ -112,6 +115,7 @@ def _debiased_contrastive(step: Step) -> Tensor:
         step.outputs.debiased_cosines,
         alpha=step.schedule.mixing,
         temp=step.objective.debiased_temperature,
+        by_class=step.objective.class_contrast,
     )
 
 

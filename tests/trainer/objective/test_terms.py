@@ -49,15 +49,11 @@ def mean(values):
 
 
 def info_nce(vectors, temp):
-    def score(a, b):
-        return (vectors[a] @ vectors[b] / temp).exp()
+    def loss(v, i):
+        scores = {o: (vectors[v, i] @ vectors[o] / temp).exp() for o in vectors if o != (v, i)}
+        return -(scores[1 - v, i] / sum(scores.values())).log()
 
-    return mean(
-        [
-            -(score((v, i), (1 - v, i)) / sum(score((v, i), o) for o in VIEWS if o != (v, i))).log()
-            for v, i in VIEWS
-        ]
-    )
+    return mean([loss(v, i) for v, i in vectors])
 
 
 def distillation(step):
@@ -82,7 +78,7 @@ def cross_entropy(step):
 
 
 def contrastive(step):
-    return info_nce(step.outputs.projections, 1.0)
+    return info_nce({view: step.outputs.projections[view] for view in VIEWS}, 1.0)
 
 
 def supervised_contrastive(step):
@@ -121,16 +117,22 @@ def margin(step):
 
 def semantic_calibration(step):
     p = {view: softmax(step.outputs.cosines[view], 0.1) for view in VIEWS}
-    return mean([p[view] @ (p[view] / step.lookup.neighbourhood[view]).log() for view in VIEWS])
+    q = step.lookup.neighbourhood
+    a, b = (q, p) if step.objective.forward_calibration else (p, q)
+    return mean([a[view] @ (a[view] / b[view]).log() for view in VIEWS])
 
 
 def debiased_contrastive(step):
     alpha = degcd.mixing_factor(beta=0.5, seed=0, step=5)
     assert 0 < alpha < 1
     ours, debiased = step.outputs.cosines, step.outputs.debiased_cosines
-    return info_nce(
-        {v: softmax(alpha * ours[v] + (1 - alpha) * debiased[v], 0.1) for v in VIEWS}, 0.1
-    )
+    p = {v: softmax(alpha * ours[v] + (1 - alpha) * debiased[v], 0.1) for v in VIEWS}
+    if not step.objective.class_contrast:
+        return info_nce(p, 0.1)
+    columns = {
+        (v, k): torch.stack([p[v, i][k] for i in range(B)]) for v in (0, 1) for k in range(K)
+    }
+    return info_nce({key: column / column.norm() for key, column in columns.items()}, 0.1)
 
 
 def alignment(step):
@@ -158,6 +160,17 @@ def test_term_equals_its_slow_loop(name, labels):
     torch.testing.assert_close(
         gradients(actual, step), gradients(expected, step), atol=1e-8, rtol=1e-8
     )
+
+
+@pytest.mark.parametrize("name", ["semantic_calibration", "debiased_contrastive"])
+def test_the_first_release_s_reading_is_still_to_be_had(name):
+    now = make_step(LABELS["mixed"])
+    earlier = now.objective.model_copy(
+        update={"forward_calibration": False, "class_contrast": False}
+    )
+    then, loss = dataclasses.replace(now, objective=earlier), terms.TERMS[name].loss
+    torch.testing.assert_close(loss(then), globals()[name](then))
+    assert not torch.isclose(loss(then), loss(now))
 
 
 def test_full_entropy_term_weighs_images_and_uses_the_running_mean():
