@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pytest
 
 from newkind.runs import candidates
 from newkind.runs.candidates import find_candidates, rank_candidates, read_candidates
@@ -16,10 +17,15 @@ def test_each_rare_class_comes_before_any_old_one_and_before_its_own_second():
     assert len(set(every)) == len(every) and (labels[every] < 0).all()
 
 
-def test_one_burst_is_never_a_candidate():
-    features, labels, truth, groups = bursts(*few_labels([40, 40, 4], old=2, each=4), frames=10)
+@pytest.mark.parametrize(("frames", "rare", "together"), [(10, 1, 1), (3, 4, 2)])
+def test_whole_bursts_make_a_candidate_and_a_long_one_may_stand_alone(frames, rare, together):
+    pile = few_labels([40, 40, rare], old=2, each=8)
+    features, labels, truth, groups = bursts(*pile, frames=frames)
     found = rank_candidates(features, labels, groups)
-    assert set(truth[found[0]]) == {2} and min(len(set(groups[rows])) for rows in found) == 2
+    assert set(truth[found[0]]) == {2}
+    assert {(len(rows), len(set(groups[rows]))) for rows in found} == {
+        (frames * together, together)
+    }
 
 
 def test_a_tiny_pile_has_none_and_no_label_is_needed():
