@@ -30,6 +30,7 @@ SHRINK = 0.25  # labelled images' worth of the overall rate that is mixed into e
 LEAK = 0.25  # a new class's cluster has this share of an old one's labelled images, by mistake
 CONCENTRATION = 30  # the lower, the more the labelled share may vary between one class's clusters
 DOUBT = 0.3  # clusters' worth of evidence for new classes that is put down to chance
+LARGE = 4  # times an old class; a branch beyond it may be whole though the height would cut it
 MIN_EVIDENCE = 4  # a log-likelihood ratio
 SCORE_NAME = "fit of the clusters to the labels"
 
@@ -125,13 +126,25 @@ def _read(
     evidence = _evidence_of_new(labelled.sum(axis=1), sizes, rates)
     # However few its labels, a cluster that holds half of a class's is that class.
     evidence[((2 * labelled >= labelled[-1]) & labelling.in_pile).any(axis=1)] = -np.inf
-    cuts = tree.cuts(heights).astype(float)
     # The more branches there are, the more evidence chance alone gives one of them.
     beyond_doubt = evidence > max(MIN_EVIDENCE, np.log(sizes[-1] / NEIGHBOURS))
+    cuts = tree.cuts(heights, beyond_doubt & _large_and_whole(tree, labelled, sizes)).astype(float)
     chances = _chances_of_new(cuts, evidence)
     new = np.maximum(chances.sum(axis=1), _branches(tree, beyond_doubt))
     of_leaves = tree.inherited(chances.T + beyond_doubt[:, None]).T.clip(max=1)
     return _fit(cuts, labelled, sizes), new, of_leaves
+
+
+def _large_and_whole(tree: Tree, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[nodes] whether a branch is far larger than old classes, yet about as hard to split as one.
+
+    A large class closes higher in the tree, so the old ones' height would cut it in pieces of
+    their size. The normalised cut (Shi and Malik, 2000) between a branch's parts ignores size.
+    """
+    cut = sizes * np.exp(-tree.born)
+    old = (np.square(labelled) / sizes[:, None]).argmax(axis=0)  # the branch most like each class
+    loose = np.quantile(cut[old], 0.1, method="lower")
+    return (sizes > LARGE * np.median(sizes[old])) & (cut >= loose / 2)
 
 
 def _fit(cuts: np.ndarray, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:

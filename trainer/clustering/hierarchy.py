@@ -51,11 +51,21 @@ class Tree:
             values[self.merges[merge]] += values[points + merge]
         return values[:points]
 
-    def cuts(self, heights: np.ndarray) -> np.ndarray:
-        """[H, 2n - 1] whether each node is a cluster once the merges up to each height are made."""
-        born = np.concatenate([np.full(len(self.merges) + 1, -np.inf), self.heights])
-        merged = np.full(len(born), np.inf)
-        merged[self.merges] = self.heights[:, None]
+    @property
+    def born(self) -> np.ndarray:
+        """[2n - 1] the height at which each node is made."""
+        return np.concatenate([np.full(len(self.merges) + 1, -np.inf), self.heights])
+
+    def cuts(self, heights: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        """[H, 2n - 1] whether each node is a cluster once the merges up to each height are made.
+
+        The nodes that `whole` marks are never cut.
+        """
+        whole, points = whole.copy(), len(self.merges) + 1
+        for merge in range(len(self.merges) - 1, -1, -1):
+            whole[self.merges[merge]] |= whole[points + merge]
+        born, merged = np.where(whole, -np.inf, self.born), np.full(len(whole), np.inf)
+        merged[self.merges] = born[points:, None]
         return (born <= heights[:, None]) & (heights[:, None] < merged)
 
 

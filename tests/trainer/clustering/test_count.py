@@ -28,6 +28,7 @@ def count(features, labels):
         pytest.param([20] * 3, 1, id="one old class"),
         pytest.param([120, 20, 60, 30, 150, 15, 40, 20], 4, id="long tail"),
         pytest.param([30] * 13, 12, id="one new class"),
+        pytest.param([60] * 6 + [900], 5, id="a new class fills the pile"),
         pytest.param([30] * 10, 10, id="no new class"),
         pytest.param([200, 20, 60, 8], 4, id="no new class, long tail"),
         pytest.param([60], 1, id="one class in all"),
