@@ -21,6 +21,7 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,31 @@ def cache_building(setup: Setup) -> str:
     )
 
 
+def decoding(setup: Setup) -> str:
+    """Two views of 500 x 375 JPEGs: by one core, and with `data.decode_on_gpu`."""
+    from newkind.core.images import Preprocessing
+    from newkind.datasets.dataset import Dataset
+    from newkind.datasets.packing import pack
+    from newkind.trainer.data.device_views import pairs_on_device
+    from newkind.trainer.data.views import Views
+
+    folder, images = setup.scratch / "jpegs", 256 if setup.on_gpu else 8
+    _write_photos(folder, images)
+    pack(folder / "labelled", folder / "unlabelled", folder / "shards")
+    views = Views(dataset := Dataset(folder / "shards"), Preprocessing(size=224), flip=True)
+    samples = [(row, dataset.read(row)) for row in range(images)]
+    host = partial(views.pairs, samples, seed=0, step=0)
+    device = partial(pairs_on_device, views, samples, setup.device, seed=0, step=0)
+    error = np.abs(device().cpu().numpy().astype(int) - host()).mean()
+    if error > 3:  # decoders differ in how they enlarge the colour planes
+        raise RuntimeError(f"The views differ by {error:.1f} grey levels on average.")
+    rates = [1e3 * images / tuning.milliseconds(way, setup.device) for way in (host, device)]
+    return (
+        f"{rates[0]:,.0f} images a second on the host and {rates[1]:,.0f} on the device. The views "
+        f"differ by {error:.1f} grey levels on average."
+    )
+
+
 def _write_photos(folder: Path, count: int) -> None:
     """Smooth noise, which takes about as many bytes as a photograph. A tail makes each distinct."""
     noise = np.random.default_rng(0).integers(256, size=(75, 100, 3), dtype=np.uint8)
@@ -219,7 +245,7 @@ def _python(arguments: list[str], seconds: int) -> str:
         return log.read()
 
 
-PARTS = (kernel_tests, kernel_speed, training_step, cache_building, whole_job, inference)
+PARTS = (kernel_tests, kernel_speed, training_step, cache_building, decoding, whole_job, inference)
 
 
 def stand_in_for_an_install(packages: Path) -> None:

@@ -99,7 +99,7 @@ def read_picture(
                 image.draft(None, (min_side, min_side))
             mend_png_key(image)
             image.load()
-            exif = _exif(image)  # after loading, which already turns a TIFF
+            exif = read_exif(image)  # after loading, which already turns a TIFF
             return Picture(_shown(image, exif, min_side), exif)
     except ImageError:
         if kind != "JPEG" or data.endswith(JPEG_END) or checks.jpeg_ends_early(data):
@@ -114,7 +114,7 @@ def upright_size(data: bytes, levels: Levels | None = None) -> tuple[tuple[int, 
         return picture.image.size, picture.exif.get(ExifTags.Base.Orientation, 1)
     with explained(data, "JPEG"):
         image = _open(data, MAX_PIXELS)
-    orientation = _exif(image).get(ExifTags.Base.Orientation, 1)
+    orientation = read_exif(image).get(ExifTags.Base.Orientation, 1)
     return (image.height, image.width) if orientation in (5, 6, 7, 8) else image.size, orientation
 
 
@@ -174,7 +174,7 @@ def _shown(image: Image.Image, exif: dict[int, object], min_side: int | None) ->
     return shown if turn is None else shown.transpose(turn)
 
 
-def _exif(image: Image.Image) -> dict[int, object]:
+def read_exif(image: Image.Image) -> dict[int, object]:
     tags: dict[int, object] = {}
     with suppress(Exception):  # viewers show a picture whose EXIF is junk as it is stored
         exif = image.getexif()

@@ -77,7 +77,7 @@ def choose_feed(config: Config, data: TrainingSet, prefix: Prefix, world: World)
         views = 0 if cache.lack_of_room(VIEWS, world) else VIEWS
     if views:
         return CachedFeed(encoder, sampler, seed, cache, views)
-    return StreamingFeed(encoder, sampler, seed)
+    return StreamingFeed(encoder, sampler, seed, decode_on_device=config.data.decode_on_gpu)
 
 
 def _choose_encoder(config: Config, data: TrainingSet, prefix: Prefix, world: World) -> Encoder:

@@ -14,6 +14,7 @@ FREE_KEYS = (
     "data.shards",  # the data set is compared by content
     "data.cache",
     "data.workers",
+    "data.decode_on_gpu",
     "train.from",  # likewise
     "train.compile",
     "train.checkpoint_seconds",

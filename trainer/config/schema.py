@@ -23,6 +23,9 @@ class Data(Section):
     workers: Whole | Auto = "auto"
     """Loader processes for each rank. `"auto"` is none on a CPU, and on a GPU the rank's share of
     the cores, up to 16."""
+    decode_on_gpu: bool = False
+    """When streaming, [decode the training views' JPEGs](training.md#streaming-and-the-view-cache)
+    on the GPU, in place of the workers."""
     framing: Literal["centre", "whole"] | Auto = "centre"
     """`"whole"` fits the whole frame into the square, for subjects near the edge. `"auto"`, which
     `discover` sets, holds a [trial](discover.md#the-trial)."""

@@ -4,18 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from newkind.core.errors import UserError
-from newkind.core.parallel import ordered_map
+from newkind.core.parallel import ordered_map, read_ahead
 from newkind.core.progress import progress
 from newkind.trainer.data import stream
 from newkind.trainer.data.cache import DTYPE, ViewCache
+from newkind.trainer.data.device_views import pairs_on_device
 from newkind.trainer.data.encoder import Encoder, blocks
 from newkind.trainer.data.prefetch import prefetched
 from newkind.trainer.data.sampler import Sampler
@@ -68,8 +68,11 @@ class Feed(ABC):
 class StreamingFeed(Feed):
     """Fresh augmentations at every step: the exact method."""
 
-    def __init__(self, encoder: Encoder, sampler: Sampler, seed: int) -> None:
+    def __init__(
+        self, encoder: Encoder, sampler: Sampler, seed: int, *, decode_on_device: bool = False
+    ) -> None:
         super().__init__(encoder, sampler.in_sequence(), seed)
+        self._decode_on_device = decode_on_device
 
     def pairs(self, steps: range) -> Iterator[Tensor]:
         encoder = self.encoder
@@ -77,9 +80,18 @@ class StreamingFeed(Feed):
             stream.batches(encoder.views.dataset, pool.passes(steps), pool.share)
             for pool in self.sampler.pools
         ]
-        jobs = zip(steps, *shares, strict=True)
-        prepare = partial(_fresh_pairs, encoder.views, self.seed)
-        for images in prefetched(prepare, jobs, workers=encoder.workers, device=encoder.device):
+        jobs = ((step, list(chain(*parts))) for step, *parts in zip(steps, *shares, strict=True))
+        if self._decode_on_device:
+            on_device = partial(
+                pairs_on_device, encoder.views, device=encoder.device, seed=self.seed
+            )
+            pixels: Iterator[Tensor] = (
+                on_device(samples, step=step) for step, samples in read_ahead(jobs, 2)
+            )
+        else:
+            prepare = partial(_fresh_pairs, encoder.views, self.seed)
+            pixels = prefetched(prepare, jobs, workers=encoder.workers, device=encoder.device)
+        for images in pixels:
             yield encoder.encode(images.flatten(0, 1)).unflatten(0, (2, -1))
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
@@ -176,6 +188,6 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def _fresh_pairs(views: Views, seed: int, job: tuple[Any, ...]) -> np.ndarray:
-    step, *shares = job
-    return views.pairs([sample for share in shares for sample in share], seed=seed, step=step)
+def _fresh_pairs(views: Views, seed: int, job: tuple[int, list[stream.Sample]]) -> np.ndarray:
+    step, samples = job
+    return views.pairs(samples, seed=seed, step=step)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from newkind.core.errors import UserError
 from newkind.core.images import MAX_ASPECT, ImageError, Preprocessing, decode
@@ -33,17 +34,21 @@ class Views:
 
     def augmented(self, canvas: np.ndarray, chance: np.ndarray) -> np.ndarray:
         """The view that three numbers in [0, 1) choose: uint8 [S, S, 3]."""
+        window, mirrored = self.window(canvas.shape, chance)
+        return canvas[window][:, ::-1] if mirrored else canvas[window]
+
+    def window(self, shape: Sequence[int], chance: np.ndarray) -> tuple[tuple[slice, slice], bool]:
+        """Where that view lies in a canvas of this shape, and whether it is mirrored."""
         size = self.preprocessing.size
-        top, left = (chance[:2] * (np.array(canvas.shape[:2]) - size + 1)).astype(int)
-        crop = canvas[top : top + size, left : left + size]
-        return crop[:, ::-1] if self.flip and chance[2] < 0.5 else crop
+        top, left = (chance[:2] * (np.array(shape[:2]) - size + 1)).astype(int).tolist()
+        return (slice(top, top + size), slice(left, left + size)), self.flip and chance[2] < 0.5
 
     def pairs(self, samples: Sequence[Sample], *, seed: int, step: int) -> np.ndarray:
         """Two fresh views of each image: uint8 [2, b, S, S, 3]."""
         pairs = self._blank(2, len(samples))
         for index, (row, file) in enumerate(samples):
             canvas = self.canvas(row, file, exact=False)
-            for view, chance in enumerate(np.random.default_rng([seed, row, step]).random((2, 3))):
+            for view, chance in enumerate(fresh_chances(seed, row, step)):
                 pairs[view, index] = self.augmented(canvas, chance)
         return pairs
 
@@ -71,14 +76,22 @@ class Views:
         return np.empty((views, images, size, size, 3), np.uint8)
 
 
-def _quick_canvas(file: bytes, preprocessing: Preprocessing) -> np.ndarray:
-    """`Preprocessing.canvas` at half the cost: no spare resolution, and a vectorised filter."""
-    side = preprocessing.side
-    pixels = np.array(decode(file, side, levels=preprocessing.levels))
-    extents = np.array(pixels.shape[:2])
+def fresh_chances(seed: int, row: int, step: int) -> np.ndarray:
+    """[2, 3] the numbers that choose an image's two views at a step."""
+    return np.random.default_rng([seed, row, step]).random((2, 3))
+
+
+def filled(image: Tensor, side: int) -> Tensor:
+    """[3, H, W] -> a canvas [h, w, 3] whose short side is `side`."""
+    extents = np.array(image.shape[1:])
     kept = np.minimum(extents, MAX_ASPECT * extents.min())
     (top, left), (height, width) = (extents - kept) // 2, kept
-    image = torch.from_numpy(pixels[None, top : top + height, left : left + width])
+    inside = image[None, :, top : top + height, left : left + width]
     size = (kept * side // extents.min()).tolist()
-    resized = F.interpolate(image.permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
-    return resized[0].permute(1, 2, 0).numpy()
+    return F.interpolate(inside, size, mode="bicubic", antialias=True)[0].permute(1, 2, 0)
+
+
+def _quick_canvas(file: bytes, preprocessing: Preprocessing) -> np.ndarray:
+    """`Preprocessing.canvas` at half the cost: no spare resolution, and a vectorised filter."""
+    pixels = np.array(decode(file, preprocessing.side, levels=preprocessing.levels))
+    return filled(torch.from_numpy(pixels).permute(2, 0, 1), preprocessing.side).numpy()

@@ -1,14 +1,17 @@
+import io
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from typer.testing import CliRunner
 
 from newkind.cli.main import app
 from newkind.core.cache_folder import entries
 from newkind.core.errors import TransientError, UserError
+from newkind.trainer.data.device_views import pairs_on_device
 from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.data.views import Views
 from newkind.trainer.runtime.distributed import World
@@ -133,3 +136,32 @@ def test_the_cache_can_be_seen_and_cleared(feed_with, tmp_path):
         "cleared" in CliRunner().invoke(app, ["cache", str(tmp_path / "cache"), "--clear"]).output
     )
     assert [file.name for file in (tmp_path / "cache/views").iterdir()] == ["mine.txt"]
+
+
+def test_views_decoded_on_the_device_are_the_workers_views(feed_with, monkeypatch):
+    def file(size, kind="JPEG", mode="RGB", **options):
+        noise = np.random.default_rng(0).integers(256, size=(4, 5, 3), dtype=np.uint8)
+        picture = Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC).convert(mode)
+        picture.save(buffer := io.BytesIO(), kind, **options)
+        return buffer.getvalue()
+
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    plain = [file((60, 45)), file((40, 130), progressive=True), file((20, 20), mode="L")]
+    others = [file((60, 45), exif=turned), file((60, 45), "PNG"), file((60, 45), mode="CMYK")]
+    samples, views = list(enumerate([*others, *plain])), feed_with().encoder.views
+    expected = views.pairs(samples, seed=1, step=2)
+
+    by_the_host, canvas = [], Views.canvas
+    monkeypatch.setattr(
+        Views, "canvas", lambda *a, **k: by_the_host.append(a[1]) or canvas(*a, **k)
+    )
+    found = pairs_on_device(views, samples, torch.device("cpu"), seed=1, step=2).numpy()
+    assert by_the_host == [0, 1, 2]
+    assert np.abs(found.astype(int) - expected).mean(axis=(2, 3, 4)).max() < 1
+
+
+def test_a_stream_gives_the_same_batches_when_the_device_decodes(feed_with):
+    feeds = (feed_with(data__cached_views=0, data__decode_on_gpu=way) for way in (False, True))
+    for ours, theirs in zip(*(feed.pairs(range(3, 6)) for feed in feeds), strict=True):
+        torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0.05)
