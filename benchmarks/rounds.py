@@ -30,6 +30,8 @@ def name_by_majority(run: Path, truth: dict[str, str]) -> None:
     for row in read_table(run / "assignments.csv", ("path", "cluster", "status")):
         if row["status"] == "new":
             members[row["cluster"]][truth[row["path"]]] += 1
+    if not members:
+        return
     run_id = f"run-{ModelCard.load(run).run_id}"
     names = [(run_id, cluster, votes.most_common(1)[0][0]) for cluster, votes in members.items()]
     write_table(run / "names.csv", ("run", "cluster", "name"), names)
