@@ -18,6 +18,7 @@ from newkind.trainer.clustering.frozen import FrozenClustering
 TRAINED_COMPONENTS = 128
 TRAINED_WEIGHT = 0.5  # against the frozen features; training has sharpened its own already
 SHRINK = 1.0  # heavy: a class that got no cluster is scatter too, and should stay visible
+SHRUNK_IMAGES = 6000  # a larger sample pins the scatter down, and is shrunk less in proportion
 SIGNIFICANCE = 0.05
 LOST = 0.25  # a cluster is lost if it ends with less than this share of its first size
 
@@ -36,7 +37,7 @@ def fit_readout(
     """
     sample, count = frozen.sample, len(prototypes)
     before = frozen.partition(count)
-    used = before.used if anchored else count
+    used, even = (before.used, before.even) if anchored else (count, False)
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)
@@ -45,16 +46,16 @@ def fit_readout(
     if 2 * (clusters == before.clusters)[old].sum() > old.sum():
         starts.append(np.where(old, before.clusters, clusters))
     for start in starts:
-        weights, fit = _fit(frozen, trained, start, count)
+        weights, fit = _fit(frozen, trained, start, count, even)
         if not _harmed(before.clusters, fit.clusters, sample.held_out, frozen.groups):
             return weights, fit.prototypes
     log.warning("Training made the held-out images worse, so the frozen features are served.")
-    weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count)
+    weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count, even)
     return weights, fit.prototypes
 
 
 def _fit(
-    frozen: FrozenClustering, trained: np.ndarray, clusters: np.ndarray, count: int
+    frozen: FrozenClustering, trained: np.ndarray, clusters: np.ndarray, count: int, even: bool
 ) -> tuple[ReadoutWeights, Discriminant]:
     columns = frozen.sample.columns(frozen.middle_blocks)
     raw = frozen.sample.blocks[:, columns].reshape(len(trained), -1)
@@ -69,9 +70,10 @@ def _fit(
             axes * TRAINED_WEIGHT * _to_unit(centred),
         ),
     )
+    shrink = SHRINK * min(1, SHRUNK_IMAGES / len(both))
     # Only taught images stay put: training may have swapped an earlier round's unnamed clusters.
     fit = fit_discriminant(
-        joined(both), clusters, frozen.sample.taught, frozen.pools, count, SHRINK
+        joined(both), clusters, frozen.sample.taught, frozen.pools, count, shrink, even=even
     )
     return ReadoutWeights(np.array(columns), *joined.then(fit.projection.matrix)), fit
 

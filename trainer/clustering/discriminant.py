@@ -11,6 +11,7 @@ import numpy as np
 from newkind.runs.geometry import Affine, flattening, group_means, sums, unit
 
 ROUNDS = 5
+TEMPERATURE, SINKHORN_STEPS = 0.05, 30
 
 
 class Discriminant(NamedTuple):
@@ -26,8 +27,13 @@ def fit_discriminant(
     pools: np.ndarray,
     count: int,
     shrink: float,
+    *,
+    even: bool = False,
 ) -> Discriminant:
-    """Improve on `clusters`. Labelled points stay in their class; those of a pool move together."""
+    """Improve on `clusters`. Labelled points stay in their class; those of a pool move together.
+
+    If the classes are known to be `even`, the clusters that it is fitted to are kept so.
+    """
     mean = points.mean(axis=0)
     for _ in range(ROUNDS):
         clusters = np.where(labels >= 0, labels, clusters)
@@ -35,6 +41,20 @@ def fit_discriminant(
         projection = Affine(mean, flattening(residuals.T @ residuals, shrink))
         embeddings = unit(projection(points))
         prototypes = unit(sums(embeddings, clusters, count))
-        scores = group_means(embeddings, pools) @ prototypes.T
-        clusters = np.where(prototypes.any(axis=1), scores, -np.inf).argmax(axis=1)
-    return Discriminant(projection, prototypes, clusters)
+        used = np.flatnonzero(prototypes.any(axis=1))
+        scores = group_means(embeddings, pools) @ prototypes[used].T
+        nearest = clusters = used[scores.argmax(axis=1)]
+        if even and (labels < 0).any():
+            given = np.bincount(labels[labels >= 0], minlength=count)[used]
+            room = np.maximum(len(points) / len(used) - given, 1)
+            clusters = used[(scores + _handicaps(scores[labels < 0], room)).argmax(axis=1)]
+    return Discriminant(projection, prototypes, nearest)
+
+
+def _handicaps(scores: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """[K] what to add to the scores [n, K] for clusters in these proportions (Sinkhorn-Knopp)."""
+    odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / TEMPERATURE)
+    sizes, factors = (room * len(scores) / room.sum()).astype(odds.dtype), np.ones_like(odds[0])
+    for _ in range(SINKHORN_STEPS):
+        factors = sizes / (1 / (odds @ factors) @ odds)
+    return TEMPERATURE * np.log(factors)
