@@ -39,7 +39,7 @@ from newkind.serving.loop.capture import key_of
 from newkind.trainer.config.loading import parse_overrides
 
 ALERTS = Path(__file__).parents[1] / "deploy/prometheus/alerts.yml"
-WATCHED = "NewkindUnfamiliarImages|NewkindDrift"
+WATCHED = "NewkindUnfamiliar.*|NewkindDrift"
 RARE, COMMON = 0.05, 0.1  # shares of the traffic
 CANDIDATES = 5
 SHOWN_IMAGES, SHOWN_SHARE = 5, 0.7  # of one class, for a cluster or a candidate to show it
@@ -98,27 +98,29 @@ def serving(live: Path, *flags: str) -> Iterator[httpx.Client]:
 def play_traffic(
     work: Path, ordinary: list[Path], new: list[Path], rare: list[Path], hour: int
 ) -> str:
-    """An ordinary hour, one with a rare class, and two in which a tenth of the images are new.
+    """Four ordinary hours, one with a rare class, and two in which a tenth of the images are new.
 
+    Each hour draws its ordinary images with replacement, so that they vary as fresh ones would.
     Leaves two copies of the capture, `pile-2` and `pile-3`, and returns a table.
     """
     for stale in ("capture", "pile-2", "pile-3"):
         shutil.rmtree(work / stale, ignore_errors=True)
     few, many = (round(len(ordinary) * share / (1 - share)) for share in (RARE, COMMON))
     later = (path for path in new if path not in rare[:few])
-    hours = [[], rare[:few], list(islice(later, many)), list(islice(later, many))]
+    hours = [*[[]] * 4, rare[:few], list(islice(later, many)), list(islice(later, many))]
     lines = ["| Hour | Images | New | Unfamiliar | Seconds | Alerts |", "|---" * 6 + "|"]
     with serving(work / "live", "--capture", str(work / "capture")) as service:
         with prometheus(service.base_url.netloc.decode(), work / "prometheus", hour) as alerts:
             for number, arrivals in enumerate(hours, 1):
-                files, start = [*ordinary, *arrivals], time.monotonic()
-                answers = send(service, random.Random(number).sample(files, len(files)), hour)
+                chance, start = random.Random(number), time.monotonic()
+                files = [*chance.choices(ordinary, k=len(ordinary)), *arrivals]
+                answers = send(service, chance.sample(files, len(files)), hour)
                 share = sum(answer["unfamiliar"] for answer in answers) / len(answers)
                 seconds = round(time.monotonic() - start)  # over `hour` if the service lags
                 cells = number, len(files), len(arrivals), f"{share:.1%}", seconds
                 lines.append(f"| {' | '.join(map(str, cells))} | {fired(alerts, seconds)} |")
                 print(lines[-1], flush=True)
-                if number == 2:
+                if arrivals == rare[:few]:
                     time.sleep(1)  # for the capture's thread
                     shutil.copytree(work / "capture", work / "pile-2")
         send(service, list(later))  # further hours, whose ordinary images would be duplicates

@@ -140,6 +140,24 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'newkind_unfamiliar_total{instance="bad"}', values: 0+4x200 807+7x100}
+      - {series: 'newkind_unfamiliar_total{instance="usual"}', values: 0+7x301}
+      - {series: 'newkind_unfamiliar_total{instance="slight"}', values: 0+4x200 805+5x100}
+      - {series: 'newkind_unfamiliar_total{instance="chance"}', values: 0+0.2x200 40.3+0.3x100}
+      - {series: 'newkind_predictions_total{instance="bad", status="old"}', values: 0+100x301}
+      - {series: 'newkind_predictions_total{instance="usual", status="old"}', values: 0+100x301}
+      - {series: 'newkind_predictions_total{instance="slight", status="old"}', values: 0+100x301}
+      - {series: 'newkind_predictions_total{instance="chance", status="old"}', values: 0+5x301}
+    alert_rule_test:
+      - alertname: NewkindUnfamiliarRising
+        eval_time: 300m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: More images are unfamiliar than last week. Unless the model has changed, look at the capture.
+
+  - interval: 1m
+    input_series:
       - {series: 'newkind_captured_total{instance="bad", outcome="failed"}', values: 0+1x30}
       - {series: 'newkind_captured_total{instance="once", outcome="failed"}', values: 0x20 1x10}
       - {series: 'newkind_captured_total{instance="busy", outcome="dropped"}', values: 0+1x30}

@@ -75,6 +75,24 @@ groups:
         annotations:
           summary: Over 8% of images are unfamiliar. A new class may be arriving, so look at the capture.
 
+      # A service that is usually at 5% shows a new class long before 8% is beyond doubt. The usual
+      # share is that of the week that ended two hours ago.
+      - record: newkind:unfamiliar_expected:increase1h
+        expr: |
+          sum without (status) (increase(newkind_predictions_total[1h]))
+            * increase(newkind_unfamiliar_total[168h] offset 2h)
+            / (sum without (status) (increase(newkind_predictions_total[168h] offset 2h)) > 200)
+
+      - alert: NewkindUnfamiliarRising
+        expr: |
+          increase(newkind_unfamiliar_total[1h]) > 1.4 * newkind:unfamiliar_expected:increase1h
+            > newkind:unfamiliar_expected:increase1h + 2.5 * sqrt(newkind:unfamiliar_expected:increase1h)
+          and sum without (status) (increase(newkind_predictions_total[1h])) > 200
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: More images are unfamiliar than last week. Unless the model has changed, look at the capture.
+
       - alert: NewkindCaptureFailing
         expr: increase(newkind_captured_total{outcome="failed"}[10m]) > 0
         for: 15m

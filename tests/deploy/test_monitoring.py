@@ -125,9 +125,10 @@ def test_every_alert_runs_on_series_that_exist(prometheus):
     for rule in RULES:
         prometheus.data("query", query=rule["expr"])
         selectors = re.findall(r"\b(?:up|newkind_\w+)(?:\{.*?\})?", rule["expr"])
-        assert selectors and all(map(prometheus.has_data, selectors)), rule["alert"]
+        assert selectors and all(map(prometheus.has_data, selectors)), rule
     loaded = [rule for group in prometheus.data("rules")["groups"] for rule in group["rules"]]
-    assert {rule["name"]: rule["health"] for rule in loaded} == {r["alert"]: "ok" for r in RULES}
+    names = [rule.get("alert") or rule["record"] for rule in RULES]
+    assert {rule["name"]: rule["health"] for rule in loaded} == dict.fromkeys(names, "ok")
 
 
 def test_promtool_accepts_the_config_and_the_alerts_pass_their_tests(prometheus_installed):
@@ -138,4 +139,4 @@ def test_promtool_accepts_the_config_and_the_alerts_pass_their_tests(prometheus_
 def test_every_alert_has_a_test():
     tests = yaml.safe_load((PROMETHEUS / "alerts.test.yml").read_bytes())["tests"]
     tested = {case["alertname"] for test in tests for case in test["alert_rule_test"]}
-    assert tested == {rule["alert"] for rule in RULES}
+    assert tested == {rule["alert"] for rule in RULES if "alert" in rule}
