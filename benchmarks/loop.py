@@ -68,10 +68,14 @@ def prometheus(target: str, folder: Path, hour: int) -> Iterator[httpx.Client]:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         address = f"127.0.0.1:{placeholder.getsockname()[1]}"
     flags = [f"--web.listen-address={address}", "--log.level=error"]
+    flags += ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]  # not Debian's own
     with subprocess.Popen(["prometheus", *flags], cwd=folder) as process:
         try:
             time.sleep(10)  # it finds its targets after five
-            yield httpx.Client(base_url=f"http://{address}", trust_env=False)
+            client = httpx.Client(base_url=f"http://{address}", trust_env=False)
+            if not series(client, "newkind_unfamiliar_total"):
+                raise SystemExit("Prometheus does not scrape the service, so no alert could fire.")
+            yield client
         finally:
             process.terminate()
 
@@ -130,8 +134,11 @@ def play_traffic(
 
 def fired(alerts: httpx.Client, seconds: int) -> str:
     query = f'max_over_time(ALERTS{{alertstate="firing", alertname=~"{WATCHED}"}}[{seconds}s])'
-    series = alerts.get("/api/v1/query", params={"query": query}).json()["data"]["result"]
-    return ", ".join(one["metric"]["alertname"] for one in series) or "none"
+    return ", ".join(one["metric"]["alertname"] for one in series(alerts, query)) or "none"
+
+
+def series(prometheus: httpx.Client, query: str) -> list[dict]:
+    return prometheus.get("/api/v1/query", params={"query": query}).json()["data"]["result"]
 
 
 def showing(file: Path, column: str, truth: dict[str, str], label: str) -> list[int]:
