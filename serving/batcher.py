@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -32,13 +33,18 @@ class _Job:
 
 class Batcher:
     def __init__(
-        self, max_batch: int, metrics: Metrics, on_failure: Callable[[Model], None]
+        self, max_batch: int, metrics: Metrics, on_failure: Callable[[Model], None], at_once: int
     ) -> None:
+        """`at_once` batches may be under way."""
         self._max_batch, self._metrics, self._on_failure = max_batch, metrics, on_failure
         self.seconds_an_image = 0.0  # a moving average
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="newkind-batcher", daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=self._work, name="newkind-batcher", daemon=True)
+            for _ in range(at_once)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def submit(self, model: Model, pixels: np.ndarray, waited: float = 0) -> Future[Outputs]:
         """Queue an image that has `waited` seconds so far. Cancelling the future withdraws it."""
@@ -48,16 +54,19 @@ class Batcher:
 
     def close(self) -> None:
         self._jobs.put(None)
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
     def _work(self) -> None:
         while self._next_batch():
             pass
+        self._jobs.put(None)  # for the next thread
 
     def _next_batch(self) -> bool:
         taken = [self._jobs.get()]
-        while len(taken) < self._max_batch and not self._jobs.empty():
-            taken.append(self._jobs.get())
+        with suppress(queue.Empty):
+            while len(taken) < self._max_batch:
+                taken.append(self._jobs.get_nowait())
         wanted = [job for job in taken if job and job.outputs.set_running_or_notify_cancel()]
         for _, jobs in groupby(wanted, key=lambda job: id(job.model)):  # two, during a swap
             self._run(list(jobs))
@@ -73,7 +82,8 @@ class Batcher:
             self._on_failure(model)
             return
         seconds = time.perf_counter() - start
-        self.seconds_an_image += _SMOOTHING * (seconds / len(jobs) - self.seconds_an_image)
+        each = seconds / len(jobs) / len(self._threads)  # under load, when it matters
+        self.seconds_an_image += _SMOOTHING * (each - self.seconds_an_image)
         self._metrics.batch_size.observe(len(jobs))
         for job, outputs in zip(jobs, zip(embeddings, scores, strict=True), strict=True):
             self._metrics.stage_seconds.labels("queue").observe(start - job.waiting_since)

@@ -65,7 +65,9 @@ class Worker:
         Image.init()  # or the first request would import the decoders
         self._observers = list(self._start_observers())
         self._watcher = Watcher(settings.model, self._load, self.metrics)
-        self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken)
+        # A second batch keeps a CPU's cores busy while the first waits for its last image.
+        at_once = 1 if on_gpu or self._threads == 1 else 2
+        self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken, at_once)
         self._decoders = ThreadPoolExecutor(min(1 + self._threads, MAX_DECODERS), "newkind-decoder")
         self._large_decoder = ThreadPoolExecutor(1, "newkind-large-decoder")
 

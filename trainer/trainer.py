@@ -96,7 +96,7 @@ class Trainer:
             torch.compiler.cudagraph_mark_step_begin()
             if not self.memory.is_filling:  # those few steps are not worth a graph of their own
                 losses = self._captured_losses
-                schedule = schedule._make(to_device(np.array(schedule, "f4"), self.world.device))
+                schedule = terms.Schedule(*to_device(np.array(schedule, "f4"), self.world.device))
 
         outputs, ids, labels, weights = self._gather(self.engine.forward(batch.tokens), batch)
         if self.memory.banks:

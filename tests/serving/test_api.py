@@ -212,6 +212,17 @@ def test_a_full_queue_refuses_and_what_waited_runs_as_one_batch(colour_run):
         assert client.metric("requests_total", outcome="overloaded") == 1
 
 
+def test_with_several_cores_a_second_batch_does_not_wait_for_the_first(colour_run, monkeypatch):
+    monkeypatch.setattr("newkind.serving.worker.cpu_count", lambda: 2)
+    with on_thread(colour_run) as (client, worker):
+        with held_up(worker) as sizes:
+            waiting = []
+            for under_way in ([1], [1, 1]):
+                waiting.append(client.begin_upload(len(RED), RED))
+                eventually(lambda expected=under_way: sizes == expected)
+        assert [status_of(connection) for connection in waiting] == [200] * 2
+
+
 def test_a_slow_model_refuses_early_what_it_could_not_answer_in_time(colour_run):
     with on_thread(colour_run) as (client, worker):
         worker._batcher.seconds_an_image = 20
