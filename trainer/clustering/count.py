@@ -41,17 +41,18 @@ class Census(NamedTuple):
 
 
 def take_census(
-    features: np.ndarray, labels: np.ndarray, groups: np.ndarray, *, seed: int
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray, carried: np.ndarray, *, seed: int
 ) -> Census:
-    """The number of distinct labels, plus the number of new classes among the unlabelled images.
+    """The number of distinct labels and carried clusters, plus that of the new classes.
 
     Args:
         features: [n, D]. The search for neighbours takes time in n squared.
         labels: [n]; -1 for an unlabelled image. They may have gaps.
         groups: [n]. Images of one group are not each other's neighbours.
+        carried: [n] the earlier round's cluster, if it is one that has no labels; or -1.
     """
     classes = _without_gaps(labels)
-    old = int(classes.max()) + 1
+    old = int(classes.max()) + 1 + len(np.unique(carried[carried >= 0]))
     if (classes >= 0).all():
         return Census(
             ClassCount(classes=old, score_name=SCORE_NAME, curve=()), np.zeros(len(classes))
@@ -71,7 +72,7 @@ def take_census(
     tops = [grow_tree(points, neighbours, random).top(finest) for _ in range(TREES)]
     every = np.concatenate([tree.heights for _, tree in tops])
     heights = np.arange(every.max(), every.min() - HEIGHT_STEP, -HEIGHT_STEP)
-    readings = [_read(*top, heights, labelling) for top in tops]
+    readings = [_read(*top, heights, labelling, _without_gaps(carried)) for top in tops]
     fit, new = (np.mean([reading[i] for reading in readings], axis=0) for i in (0, 1))
     votes = (fit / max(fit.max(), 1e-9)) ** SHARPNESS + 1e-12
     chances = [(votes @ r[2])[clusters] for r, (clusters, _) in zip(readings, tops, strict=True)]
@@ -113,13 +114,15 @@ class _Labelling:
 
 
 def _read(
-    clusters: np.ndarray, tree: Tree, heights: np.ndarray, labelling: _Labelling
+    clusters: np.ndarray,
+    tree: Tree,
+    heights: np.ndarray,
+    labelling: _Labelling,
+    carried: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """At each height of one tree: the fit, the new clusters' number, and each leaf's chance to be
     in one of them."""
-    labelled = np.zeros((clusters.max() + 1, len(labelling.in_pile)))
-    np.add.at(labelled, (clusters[labelling.known], labelling.classes), 1)
-    labelled = tree.totals(labelled)
+    labelled = _members(tree, clusters[labelling.known], labelling.classes)
     sizes = tree.totals(np.bincount(clusters))
     rates = tree.totals(np.bincount(clusters, labelling.rates)) / sizes
 
@@ -130,9 +133,23 @@ def _read(
     beyond_doubt = evidence > max(MIN_EVIDENCE, np.log(sizes[-1] / NEIGHBOURS))
     cuts = tree.cuts(heights, beyond_doubt & _large_and_whole(tree, labelled, sizes)).astype(float)
     chances = _chances_of_new(cuts, evidence)
-    new = np.maximum(chances.sum(axis=1), _branches(tree, beyond_doubt))
+    # An earlier round's cluster claims the one that has most of its members. Two may claim one.
+    earlier = _members(tree, clusters[carried >= 0], carried[carried >= 0])
+    claimed = [
+        chance[np.unique(cut[earlier[cut].argmax(axis=0)])].sum()
+        for chance, cut in zip(chances, map(np.flatnonzero, cuts), strict=True)
+    ]
+    branches = _branches(tree, beyond_doubt) - earlier.shape[1]
+    new = np.maximum(chances.sum(axis=1) - claimed, branches)
     of_leaves = tree.inherited(chances.T + beyond_doubt[:, None]).T.clip(max=1)
     return _fit(cuts, labelled, sizes), new, of_leaves
+
+
+def _members(tree: Tree, leaves: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """[nodes, C] how many images of each class lie under each node."""
+    counts = np.zeros((len(tree.merges) + 1, classes.max(initial=-1) + 1))
+    np.add.at(counts, (leaves, classes), 1)
+    return tree.totals(counts)
 
 
 def _large_and_whole(tree: Tree, labelled: np.ndarray, sizes: np.ndarray) -> np.ndarray:

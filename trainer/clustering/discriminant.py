@@ -41,7 +41,7 @@ def fit_discriminant(
         projection = Affine(mean, flattening(residuals.T @ residuals, shrink))
         embeddings = unit(projection(points))
         prototypes = unit(sums(embeddings, clusters, count))
-        used = np.flatnonzero(prototypes.any(axis=1))
+        used = np.unique(clusters)
         scores = group_means(embeddings, pools) @ prototypes[used].T
         nearest = clusters = used[scores.argmax(axis=1)]
         if even and (labels < 0).any():

@@ -56,7 +56,7 @@ class FrozenClustering:
         self._sorted: dict[tuple[int, bool, bool], Partition] = {}
 
     def count(self) -> ClassCount:
-        """The clusters that the pile needs. Known classes that were merged count once each."""
+        """The clusters that the pile needs. Every known cluster is among them."""
         if not self._known:
             return ClassCount(classes=first_guess(len(self._units[0])), score_name="", curve=())
         count = self._even_count or self._enough()
@@ -136,10 +136,13 @@ class FrozenClustering:
         least = self._census_count
         if least == self._known:
             return least
-        for count in range(least, self._most, max(1, least // 20)):
-            if (self._natural(count).clusters >= self._known).sum() >= HELD * self._novel.sum():
+        held = {}
+        for count in (*range(least, self._most, max(1, least // 20)), self._most):
+            held[count] = (self._natural(count).clusters >= self._known).sum()
+            if held[count] >= HELD * self._novel.sum():
                 return count
-        return self._most
+        # No count holds them, and clusters that hold hardly more would only split classes.
+        return next(count for count in held if held[count] >= HELD * max(held.values()))
 
     def _looks_even(self, count: int) -> bool:
         return self.sizes(count).unevenness <= self._chance
@@ -169,7 +172,9 @@ class FrozenClustering:
         first, members, labels = self._units
         points = unit(whitening(self.features, self.groups)(self.features))
         units = unit(group_means(points, self.pools))[first]
-        count, chances = take_census(units, labels, self.groups[first], seed=self._seed)
+        hints, carried = self.sample.hints, np.full(len(first), -1)
+        np.maximum.at(carried, members, np.where(np.isin(hints, labels), -1, hints))
+        count, chances = take_census(units, labels, self.groups[first], carried, seed=self._seed)
         return Census(count, chances[members])
 
     @cached_property

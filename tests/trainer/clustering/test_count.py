@@ -45,7 +45,8 @@ def test_rare_labels_and_classes_missing_from_the_pile_invent_no_class(new):
     labels[np.flatnonzero(labels == 4)[2:]] = -1
     assert count(features, labels).classes == 5 + new
     gapped, alone = np.where(labels < 0, -1, 3 * labels + 1), np.arange(len(labels))
-    assert count_module.take_census(features, gapped, alone, seed=0).estimate.classes == 5 + new
+    census = count_module.take_census(features, gapped, alone, np.full(len(alone), -1), seed=0)
+    assert census.estimate.classes == 5 + new
 
 
 def test_the_labels_set_how_fine_a_class_is():

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from newkind.runs.accuracy import matched
 from newkind.trainer.clustering import count as count_module
+from newkind.trainer.clustering.frozen import FrozenClustering
 from tests.runs.synthetic import blobs
-from tests.trainer.clustering.samples import bursts, clustering, few_labels
+from tests.trainer.clustering.samples import bursts, clustering, few_labels, sample_of
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +61,13 @@ def test_identical_images_are_sorted_somehow(images):
     found = clustering(np.ones((images, 4)), labels)
     assert found.count().classes == 1 and np.isfinite(found.points).all()
     assert set(found.partition(2).clusters) <= {0, 1}
+
+
+def test_classes_that_an_earlier_round_split_hide_no_new_one():
+    features, labels, truth = blobs([60] * 6, old=2)
+    halves = 2 * truth - 2 + np.arange(len(truth)) % 2  # classes 2 and 3 were clusters 2 to 5
+    sample = replace(sample_of(features, labels), hints=np.where(truth // 2 == 1, halves, labels))
+    frozen = FrozenClustering(sample, (), find_bursts=False, chance_unevenness=0.2, seed=0)
+    assert frozen.count().classes == 6 + 2
+    clusters = frozen.partition(8).clusters
+    assert sorted(tuple(set(truth[clusters == new])) for new in (6, 7)) == [(4,), (5,)]
