@@ -19,7 +19,8 @@ MAX_FILE_BYTES = 250_000_000
 
 _LITTER = re.compile(
     r"\._.*|\.DS_Store|\.localized|\.directory|\.git\w*|\.picasa\.ini|(eh)?thumbs\.db|desktop\.ini"
-    r"|Icon\r|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information",
+    r"|Icon\r|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information"
+    r"|\.answers",  # what a service keeps beside the images that it captures
     re.IGNORECASE | re.DOTALL,
 )
 # A file server's bins, snapshots and previews, which hold copies of real images.

@@ -8,7 +8,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from newkind.core import storage
-from newkind.datasets.sources import find_images
+from newkind.datasets.sources import find_images, scan
 from newkind.serving.loop import background
 from tests.serving.models import picture
 from tests.serving.servers import by_command, eventually, on_thread
@@ -33,6 +33,7 @@ def test_it_keeps_the_unfamiliar_once_as_they_arrived_with_their_answers(colour_
         size = client.metric("capture_bytes")
     [image], [answers] = tmp_path.glob("*.png"), tmp_path.glob(".answers/*")
     assert kept(tmp_path) == {WHITE} and size == len(WHITE) + answers.stat().st_size
+    assert scan(str(tmp_path)).others == []
     record = json.loads(answers.read_text())
     assert (record["image"], record["model"]) == (image.name, reply["model"])
     assert record["predictions"] == reply["predictions"][:1]
