@@ -16,6 +16,9 @@ from newkind.core.parallel import read_ahead
 
 T = TypeVar("T")
 
+# Out of the garbage collector's reach, which would close their pipes before the workers are told.
+_running: set[Iterator[Tensor | Exception]] = set()
+
 
 def prefetched(
     prepare: Callable[[T], np.ndarray], jobs: Iterable[T], *, workers: int, device: torch.device
@@ -32,10 +35,15 @@ def prefetched(
         pin_memory=device.type == "cuda",
         worker_init_fn=_leave_stopping_to_the_parent,
     )
-    for prepared in loader:
-        if isinstance(prepared, Exception):
-            raise prepared
-        yield prepared.to(device, non_blocking=True)
+    _running.add(batches := iter(loader))
+    try:
+        for prepared in batches:
+            if isinstance(prepared, Exception):
+                raise prepared
+            yield prepared.to(device, non_blocking=True)
+    finally:
+        _running.remove(batches)
+        del batches  # or a traceback would keep the workers
 
 
 class _Prepared(Dataset[Tensor | Exception]):

@@ -1,4 +1,6 @@
+import gc
 import multiprocessing
+import multiprocessing.queues
 import os
 import signal
 import sys
@@ -29,6 +31,22 @@ def fail_with_the_loader_open():
 
 def test_a_job_that_fails_with_workers_running_exits():
     assert statuses(spawn(fail_with_the_loader_open), seconds=60) == [3]
+
+
+def test_an_abandoned_loader_stops_its_workers_while_its_pipes_are_open(monkeypatch):
+    close, pipes_gone = multiprocessing.queues.Queue.close, []
+
+    def watched(queue):
+        pipes_gone.append(bool(queue._close) and not queue._close.still_active())
+        close(queue)
+
+    monkeypatch.setattr(multiprocessing.queues.Queue, "close", watched)
+    cycle = [worker_ids(100)]
+    cycle.append(cycle)  # as a traceback makes one
+    next(cycle[0])
+    del cycle
+    gc.collect()
+    assert set(pipes_gone) == {False}
 
 
 def test_workers_outlive_a_schedulers_signal():
