@@ -63,7 +63,7 @@ groups:
         annotations:
           summary: Over a fifth of the images cannot be read. Check what the clients send.
 
-      # Ordinary traffic is 3 to 8% unfamiliar. The square root is two standard errors of the count.
+      # Most models flag under 8% of ordinary traffic. The root is two standard errors of the count.
       - alert: NewkindUnfamiliarImages
         expr: |
           increase(newkind_unfamiliar_total[1h])
