@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-FLAT := .mypy_cache/root
 
-.PHONY: install develop demo test lint types layers frontend lint-frontend gpu-check gpu-bundle
+.PHONY: install develop demo check test lint types layers frontend lint-frontend gpu-check gpu-bundle
 
 # What training and serving need, and no more.
 install: .venv/.train
@@ -21,6 +20,10 @@ develop: .venv/.installed
 demo: install
 	$(BIN)/newkind demo
 
+# Before each commit: lint, types, layers and the quick tests.
+check: lint types layers
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (browser or launcher or prometheus or slow)'
+
 test: lint lint-frontend types layers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -38,15 +41,11 @@ lint-frontend: frontend/node_modules
 frontend/node_modules: frontend/package-lock.json
 	cd frontend && npm ci && touch node_modules
 
-types: $(FLAT)
-	cd $(FLAT) && $(BIN)/mypy --cache-dir .. -p newkind
+types: develop
+	$(BIN)/mypy -p newkind
 
-layers: $(FLAT)
-	cd $(FLAT) && $(BIN)/lint-imports --no-cache --no-logo
-
-# Neither checker can follow the package-dir mapping, so they get a copy in the installed layout.
-$(FLAT): develop
-	rm -rf $@ && mkdir -p $@ && cp -Rp pyproject.toml newkind $@ && cp -Rp kernels serving trainer $@/newkind
+layers: develop
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # Uses .venv where it exists, and otherwise whatever the machine's Python already has.
 gpu-check:

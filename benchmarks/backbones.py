@@ -8,9 +8,8 @@ import time
 from pathlib import Path
 
 from benchmarks.machine import describe
-from newkind.trainer import inputs, trial
-from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config
+from newkind.trainer.prepare import auto, inputs, trial
 from newkind.trainer.runtime.distributed import World
 
 

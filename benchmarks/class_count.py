@@ -19,7 +19,7 @@ from newkind.runs.results import ClassCount
 from newkind.trainer.clustering.count_baseline import estimate_by_labelled_accuracy
 from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.objective import RECIPES
-from newkind.trainer.sample import Sample
+from newkind.trainer.prepare.sample import Sample
 
 
 def estimate_classes(features: torch.Tensor, labels: torch.Tensor, *, seed: int) -> ClassCount:

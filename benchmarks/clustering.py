@@ -20,7 +20,7 @@ from newkind.core.images import Preprocessing
 from newkind.runs.accuracy import matched
 from newkind.runs.results import BLOCK_ROWS
 from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
-from newkind.trainer.sample import SAMPLE_IMAGES
+from newkind.trainer.prepare.sample import SAMPLE_IMAGES
 from tests.runs.synthetic import blobs, old_and_new, unit
 from tests.trainer.clustering.samples import clustering
 

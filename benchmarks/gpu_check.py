@@ -114,7 +114,7 @@ def training_step(setup: Setup) -> str:
 def cache_building(setup: Setup) -> str:
     """Four views of 500 x 375 JPEGs, from shards to the disk, against the forward pass alone."""
     from newkind.datasets.packing import pack
-    from newkind.trainer.config import auto
+    from newkind.trainer.prepare import auto
     from newkind.trainer.runtime.engine import init_distributed
     from tests import tiny
 

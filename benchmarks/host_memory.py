@@ -14,9 +14,8 @@ from pathlib import Path
 
 from benchmarks.machine import describe
 from newkind.datasets.packing import pack
-from newkind.trainer import inputs
-from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config
+from newkind.trainer.prepare import auto, inputs
 from newkind.trainer.runtime.distributed import World
 from tests.tiny import settings, write_backbone, write_pictures
 

@@ -17,9 +17,9 @@ from newkind.core.model_folder import read_graph
 from newkind.datasets.dataset import Dataset
 from newkind.runs.results import Results
 from newkind.serving.runtime import Session
-from newkind.trainer.export.fp32_fallback import fallback_margin, with_fp32_fallback
-from newkind.trainer.export.int8 import _find_linears, to_int8
-from newkind.trainer.export.onnx_model import INT8_TUNING_IMAGES
+from newkind.trainer.finish.fp32_fallback import fallback_margin, with_fp32_fallback
+from newkind.trainer.finish.int8 import _find_linears, to_int8
+from newkind.trainer.finish.onnx_model import INT8_TUNING_IMAGES
 
 
 def stock_graphs(fp32: bytes) -> Iterator[tuple[str, bytes]]:

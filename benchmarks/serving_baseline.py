@@ -12,10 +12,10 @@ from newkind.core.card import ModelCard
 from newkind.runs.folder import RunFolder
 from newkind.runs.results import Results
 from newkind.trainer.assembly import restored_student
-from newkind.trainer.config.saved import saved_config
-from newkind.trainer.finish import _classifier
-from newkind.trainer.inputs import load_backbone
+from newkind.trainer.finish.outputs import _classifier
 from newkind.trainer.model.network import Network
+from newkind.trainer.prepare.inputs import load_backbone
+from newkind.trainer.prepare.saved import saved_config
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.distributed import World
 

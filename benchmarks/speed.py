@@ -28,13 +28,13 @@ from newkind.core.images import Preprocessing
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
 from newkind.trainer.assembly import build_trainer
-from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.pipeline import train
+from newkind.trainer.prepare import auto
+from newkind.trainer.prepare.sample import read_sample
 from newkind.trainer.runtime.distributed import World
-from newkind.trainer.sample import read_sample
 from tests.tiny import open_feed
 
 WARM_STEPS = 16  # they fill the queue

@@ -15,9 +15,9 @@ from newkind.trainer.memory.memory import build_memory
 from newkind.trainer.model.backbone import split
 from newkind.trainer.model.network import Student, unit
 from newkind.trainer.objective.terms import needs
-from newkind.trainer.optimizer import make_optimizer
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import Engine
+from newkind.trainer.runtime.optimizer import make_optimizer
 from newkind.trainer.trainer import Trainer
 
 CLASSES = 100

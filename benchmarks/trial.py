@@ -25,17 +25,18 @@ from newkind.runs.accuracy import matched_accuracy
 from newkind.runs.evaluate import read_truth
 from newkind.runs.geometry import group_means
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer import assembly, finish, inputs
+from newkind.trainer import assembly
 from newkind.trainer.clustering.kmeans import kmeans, semi_supervised_kmeans
-from newkind.trainer.config import auto
 from newkind.trainer.config.loading import build_config, updated
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config
+from newkind.trainer.finish import outputs
 from newkind.trainer.passes import embed
+from newkind.trainer.prepare import auto, inputs
+from newkind.trainer.prepare.sample import read_sample
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import init_distributed
 from newkind.trainer.runtime.metrics import Metrics
-from newkind.trainer.sample import read_sample
 
 BASELINES = ("k-means", "ss-k-means")  # on the frozen features
 
@@ -166,7 +167,7 @@ def _trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarra
     )
     trainer = assembly.build_trainer(config, data, feed, tail, world, frozen)
     assembly.run_trainer(trainer, config, data, feed, Metrics(), resumed=None)
-    final = finish.final_classifier(config, data, feed, frozen, tail, trainer.student, world)
+    final = outputs.final_classifier(config, data, feed, frozen, tail, trainer.student, world)
 
     pile = data.pile(data.rows)
     embeddings = embed(final.model.tail, feed.centre_views(pile), len(pile), world).numpy()

@@ -13,7 +13,7 @@ from newkind.datasets.summary import summary
 from newkind.runs.folder import RunFolder
 from newkind.runs.results import Results
 from newkind.trainer.config.loading import build_config
-from newkind.trainer.config.saved import inherited, saved_config
+from newkind.trainer.prepare.saved import inherited, saved_config
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def discover(
     log.info(summary(manifest, asked.data.shards))
 
     # Only now, so that a mistake in the arguments shows without a wait for torch.
-    from newkind.trainer import plan
+    from newkind.trainer.prepare import plan
     from newkind.trainer.runtime.launch import launch, machine_ranks
 
     ranks = machine_ranks()

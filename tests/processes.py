@@ -46,12 +46,13 @@ def train(values, signal_at=None, export=True):
     """Train as run.py does. `signal_at` is (signal, part of a path, n): see `signalling`."""
     from newkind.core.failure import explained
     from newkind.core.progress import log_to_stdout
-    from newkind.trainer import finish, pipeline
+    from newkind.trainer import pipeline
     from newkind.trainer.config.loading import build_config
+    from newkind.trainer.finish import outputs
 
     log_to_stdout()
     if not export:  # most of a tiny run's time
-        finish.publish = lambda *_: None
+        outputs.publish = lambda *_: None
     with explained(), signalling(*signal_at or (signal.SIGKILL, "", 0)):
         pipeline.train(build_config({}, values))
 

@@ -17,8 +17,8 @@ from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
 from newkind.runs.evaluate import evaluate
 from newkind.runs.rounds import following_members, next_round
-from newkind.trainer import plan
 from newkind.trainer.config.loading import build_config
+from newkind.trainer.prepare import plan
 from tests.tiny import BIN, finish, flags, start, write_pictures
 
 BLOCKED = "import sys; sys.modules.update(deepspeed=None, triton=None)\n"

@@ -131,9 +131,9 @@ def finish(process, status=0):
 
 def open_feed(values):
     """The config, the training set, the backbone's tail, and a feed that is not prepared yet."""
-    from newkind.trainer import inputs
-    from newkind.trainer.config.auto import choose_feed
     from newkind.trainer.config.loading import build_config
+    from newkind.trainer.prepare import inputs
+    from newkind.trainer.prepare.auto import choose_feed
     from newkind.trainer.runtime.distributed import World
 
     config = build_config({}, values)

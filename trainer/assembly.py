@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer import start
+from newkind.trainer.cipr.regrouping import regroup
 from newkind.trainer.clustering.frozen import FrozenClustering
-from newkind.trainer.config.auto import should_compile
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.memory.memory import build_memory
 from newkind.trainer.model.backbone import Tail
 from newkind.trainer.model.network import Student
 from newkind.trainer.objective.terms import needs
-from newkind.trainer.optimizer import make_optimizer, rate_share
-from newkind.trainer.regrouping import regroup
+from newkind.trainer.prepare import start
+from newkind.trainer.prepare.auto import should_compile
 from newkind.trainer.runtime.accuracy_log import accuracy_log
 from newkind.trainer.runtime.checkpoint import Checkpoint, Checkpointer
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, is_launched
 from newkind.trainer.runtime.metrics import Metrics, Monitor
+from newkind.trainer.runtime.optimizer import make_optimizer, rate_share
 from newkind.trainer.trainer import Trainer
 
 log = logging.getLogger(__name__)

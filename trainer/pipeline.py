@@ -8,18 +8,19 @@ from newkind.core.errors import UserError
 from newkind.runs.folder import Record, RunFolder
 from newkind.runs.results import Results
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer import assembly, finish, inputs, plan
-from newkind.trainer.config import auto, saved
+from newkind.trainer import assembly
 from newkind.trainer.config.loading import updated
 from newkind.trainer.config.schema import Config
+from newkind.trainer.finish import outputs
 from newkind.trainer.model.backbone import Backbone
 from newkind.trainer.model.network import Student
+from newkind.trainer.prepare import auto, inputs, plan, saved
+from newkind.trainer.prepare.sample import read_sample
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.claim import claimed
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import init_distributed, naming_lost_contact
 from newkind.trainer.runtime.metrics import Metrics
-from newkind.trainer.sample import read_sample
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def train(config: Config) -> None:
             if not world.on_main(lambda: folder.is_finished):
                 student = learn(config, record, data, backbone, folder, world)
                 world.wait_for_main(
-                    lambda: finish.publish(folder.path, config, backbone, student, dataset)
+                    lambda: outputs.publish(folder.path, config, backbone, student, dataset)
                 )
             log.info("Finished. %s has assignments.csv, report.html and model/.", folder.path)
 
@@ -78,10 +79,10 @@ def learn(
             assembly.run_trainer(trainer, config, data, feed, metrics, resumed)
 
     if not world.on_main(lambda: Results.exist(folder.path)):
-        final = finish.final_classifier(
+        final = outputs.final_classifier(
             config, data, feed, frozen, backbone.tail, trainer.student, world
         )
-        finish.write_results(config, data, feed, final, record.class_count, world)
+        outputs.write_results(config, data, feed, final, record.class_count, world)
     return trainer.student
 
 
@@ -101,5 +102,5 @@ def export(run: Path, overrides: dict[str, Any]) -> None:
                 "Give the earlier ones with --set model.backbone=FOLDER."
             )
         student = assembly.restored_student(config, backbone.tail, last.weights())
-        finish.publish(folder.path, config, backbone, student, inputs.open_shards(config.data))
+        outputs.publish(folder.path, config, backbone, student, inputs.open_shards(config.data))
     log.info("Wrote %s.", folder.path / "model")

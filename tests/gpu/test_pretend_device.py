@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from newkind.runs.results import Results
-from newkind.trainer import finish
 from newkind.trainer.config.loading import build_config
+from newkind.trainer.finish import outputs
 from newkind.trainer.pipeline import train
 from newkind.trainer.trainer import Trainer
 from tests.gpu.pretend import pretend_gpu
@@ -47,7 +47,7 @@ def test_a_run_keeps_its_devices_apart_and_a_step_waits_once(
         return result
 
     monkeypatch.setattr(Trainer, "train_step", counted)
-    monkeypatch.setattr(finish, "publish", lambda *_: None)
+    monkeypatch.setattr(outputs, "publish", lambda *_: None)
     more |= {"train__epochs": 1, "data__workers": 0, "data__cache": str(tmp_path / "cache")}
     with pretend_gpu(free_bytes) as gpu:
         train(build_config({}, settings(shards, backbone, tmp_path / "run", **more)))

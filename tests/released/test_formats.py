@@ -13,7 +13,7 @@ from newkind.cli.main import app
 from newkind.core.card import ModelCard
 from newkind.datasets.dataset import Dataset
 from newkind.runs.evaluate import evaluate
-from newkind.trainer import finish
+from newkind.trainer.finish import outputs
 from tests.serving.servers import by_command
 from tests.tiny import flags, settings, write_pictures
 
@@ -51,7 +51,7 @@ def test_shards_hold_every_image_and_label():
 
 @pytest.mark.parametrize("config", ["its own", "the first command's"])
 def test_a_stopped_run_ends_as_the_release_would_have(config, monkeypatch):
-    monkeypatch.setattr(finish, "publish", lambda *_: None)
+    monkeypatch.setattr(outputs, "publish", lambda *_: None)
     if config == "its own":
         command("train", "--config", "stopped/config.json")
     else:

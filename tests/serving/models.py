@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.core.images import Preprocessing
 from newkind.runs.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
-from newkind.trainer.export.onnx_model import export_model
+from newkind.trainer.finish.onnx_model import export_model
 
 SIZE = 16
 COLOURS = {

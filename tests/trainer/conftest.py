@@ -1,8 +1,8 @@
 import pytest
 
 from newkind.core.progress import log_to_stdout
-from newkind.trainer import finish
 from newkind.trainer.config.loading import build_config
+from newkind.trainer.finish import outputs
 from newkind.trainer.pipeline import train
 
 
@@ -10,5 +10,5 @@ from newkind.trainer.pipeline import train
 def quickly(monkeypatch):
     """Train in this process and leave out the export, which is most of a tiny run's time."""
     log_to_stdout()
-    monkeypatch.setattr(finish, "publish", lambda *_: None)
+    monkeypatch.setattr(outputs, "publish", lambda *_: None)
     return lambda values: train(build_config({}, values))

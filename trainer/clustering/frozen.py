@@ -17,7 +17,7 @@ from newkind.trainer.clustering.count import Census, can_count, take_census
 from newkind.trainer.clustering.discriminant import fit_discriminant
 from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
 from newkind.trainer.clustering.sizes import Sizes, estimate_sizes
-from newkind.trainer.sample import Sample
+from newkind.trainer.prepare.sample import Sample
 
 DOUBT = 0.2  # the share by which the estimated count may well be wrong
 LEAST_DOUBT = 2  # classes by which a count that is given may exceed it, in any case

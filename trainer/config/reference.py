@@ -6,7 +6,7 @@ from pydantic.fields import FieldInfo
 
 from newkind.trainer.config.loading import FIELDS
 from newkind.trainer.config.objective import RECIPES
-from newkind.trainer.config.saved import FREE_KEYS
+from newkind.trainer.prepare.saved import FREE_KEYS
 
 _OPENING = """\
 # Configuration

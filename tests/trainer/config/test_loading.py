@@ -7,7 +7,7 @@ from newkind.core.errors import UserError
 from newkind.datasets.benchmark_sets import BENCHMARKS, SPLITS
 from newkind.trainer.config import reference
 from newkind.trainer.config.loading import load_config
-from newkind.trainer.optimizer import rate_share
+from newkind.trainer.runtime.optimizer import rate_share
 from tests.tiny import ROOT
 
 LEAST = {"data": {"shards": "s"}, "output": "résumé"}

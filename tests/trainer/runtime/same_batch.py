@@ -11,8 +11,8 @@ from newkind.trainer.memory.memory import build_memory
 from newkind.trainer.model.backbone import split
 from newkind.trainer.model.network import Student, unit
 from newkind.trainer.model.pretrained import load_vit
-from newkind.trainer.optimizer import make_optimizer
 from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, init_distributed
+from newkind.trainer.runtime.optimizer import make_optimizer
 from newkind.trainer.trainer import Trainer
 from tests.gpu.tracing import traced_only
 

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 from torch._inductor.utils import get_first_incompatible_cudagraph_node
 
-from newkind.trainer.config.auto import should_compile
 from newkind.trainer.config.loading import build_config
 from newkind.trainer.model.network import CosineClassifier
+from newkind.trainer.prepare.auto import should_compile
 from newkind.trainer.runtime.capture import captured
 from tests.gpu.tracing import traced_only
 from tests.processes import metric_lines

@@ -1,7 +1,7 @@
 import torch
 
 from newkind.runs.accuracy import matched_accuracy
-from newkind.trainer.clustering.first_neighbours import levels, merged_down
+from newkind.trainer.cipr.first_neighbours import levels, merged_down
 from newkind.trainer.model.network import unit
 
 

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from newkind.core.card import Calibration
 from newkind.core.familiarity import DENSITY_NEIGHBOURS, Familiarity
 from newkind.runs.results import Results
-from newkind.trainer.export.carried import read_carried
+from newkind.trainer.finish.carried import read_carried
 
 UNFAMILIAR_SHARE = 0.05
 PRIOR_SPREAD = 0.5  # of the temperature's logarithm; what decides when few images are held out

@@ -14,7 +14,7 @@ from newkind.runs.training_set import TrainingSet, first_round, with_groups
 from newkind.trainer.config.loading import suggestion
 from newkind.trainer.config.schema import Config, Data, Model
 from newkind.trainer.data.sampler import require_usable_batch
-from newkind.trainer.export.onnx_model import require_exportable
+from newkind.trainer.finish.onnx_model import require_exportable
 from newkind.trainer.model.backbone import Backbone, split
 from newkind.trainer.model.pretrained import load_vit
 from newkind.trainer.objective.terms import TERMS, needs

@@ -15,10 +15,10 @@ from newkind.runs.geometry import RIDGE, standardised, sums, unit
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Model
 from newkind.trainer.data.encoder import Encoder, blocks
-from newkind.trainer.inputs import load_backbone
 from newkind.trainer.model.backbone import Tail
 from newkind.trainer.model.readout import frozen_features
-from newkind.trainer.sample import Sample
+from newkind.trainer.prepare.inputs import load_backbone
+from newkind.trainer.prepare.sample import Sample
 
 CLASSES, IMAGES_A_CLASS = 24, 16  # that go through the backbone once for each alternative
 CACHED_IMAGES = 1000  # whose features are at hand anyway

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from newkind.datasets.packing import pack
-from newkind.trainer import sample, start
-from newkind.trainer.config.auto import choose_features
+from newkind.trainer.prepare import sample, start
+from newkind.trainer.prepare.auto import choose_features
 from newkind.trainer.runtime.distributed import World
 from tests.tiny import open_feed, settings, write_pictures
 

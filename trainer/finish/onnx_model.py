@@ -17,9 +17,9 @@ from newkind.core.model_folder import checksum, write_model
 from newkind.runs.results import Results
 from newkind.runs.reviewed import as_published
 from newkind.serving.runtime import INPUT, OUTPUTS, Session, probe
-from newkind.trainer.export.calibration import calibrate
-from newkind.trainer.export.fp32_fallback import fallback_margin, with_fp32_fallback
-from newkind.trainer.export.int8 import to_int8
+from newkind.trainer.finish.calibration import calibrate
+from newkind.trainer.finish.fp32_fallback import fallback_margin, with_fp32_fallback
+from newkind.trainer.finish.int8 import to_int8
 
 log = logging.getLogger(__name__)
 

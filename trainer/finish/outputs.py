@@ -22,13 +22,13 @@ from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
-from newkind.trainer.export.carried import write_carried
-from newkind.trainer.export.onnx_model import MIN_AGREEMENT, export_model
+from newkind.trainer.finish.carried import write_carried
+from newkind.trainer.finish.onnx_model import MIN_AGREEMENT, export_model
+from newkind.trainer.finish.readout import fit_readout
 from newkind.trainer.model.backbone import Backbone, Tail
 from newkind.trainer.model.network import Classifier, Network, Student
 from newkind.trainer.model.readout import Readout
 from newkind.trainer.passes import embed, gathered, nearest_prototypes
-from newkind.trainer.readout import fit_readout
 from newkind.trainer.runtime.distributed import World
 
 log = logging.getLogger(__name__)

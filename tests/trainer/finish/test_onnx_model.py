@@ -12,9 +12,9 @@ from newkind.runs.results import Results
 from newkind.serving.model import load_model
 from newkind.serving.runtime import Session
 from newkind.trainer.export import onnx_model as export
-from newkind.trainer.export.fp32_fallback import with_fp32_fallback
-from newkind.trainer.export.int8 import round_weights, to_int8
-from newkind.trainer.export.onnx_model import ExportError, export_model
+from newkind.trainer.finish.fp32_fallback import with_fp32_fallback
+from newkind.trainer.finish.int8 import round_weights, to_int8
+from newkind.trainer.finish.onnx_model import ExportError, export_model
 from tests.serving.models import Network, build_run, pixels
 from tests.serving.servers import rename
 

@@ -5,7 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer.clustering.first_neighbours import Level, levels, merged_down
+from newkind.trainer.cipr.first_neighbours import Level, levels, merged_down
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.objective.terms import needs
 from newkind.trainer.passes import embed, gathered

@@ -6,7 +6,7 @@ from PIL import Image
 
 from newkind.datasets.packing import pack
 from newkind.runs.geometry import RIDGE, standardised, unit
-from newkind.trainer.trial import Trial, best_middle_blocks
+from newkind.trainer.prepare.trial import Trial, best_middle_blocks
 from tests.runs.synthetic import blobs
 from tests.tiny import settings
 from tests.trainer.clustering.samples import sample_of

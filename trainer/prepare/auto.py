@@ -15,7 +15,6 @@ from newkind.datasets.dataset import Dataset
 from newkind.runs.groups import Source, guess_source
 from newkind.runs.results import ClassCount
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer import trial
 from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.loading import updated
 from newkind.trainer.config.schema import FULL_SIZE, SMALL_SIZE, Config, ResolvedConfig
@@ -24,11 +23,12 @@ from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.data.feed import CachedFeed, Feed, StreamingFeed
 from newkind.trainer.data.sampler import sampler_for
 from newkind.trainer.data.views import Views
-from newkind.trainer.inputs import load_backbone
 from newkind.trainer.model.backbone import Backbone, Prefix
+from newkind.trainer.prepare import trial
+from newkind.trainer.prepare.inputs import load_backbone
+from newkind.trainer.prepare.sample import Sample
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import local_ranks
-from newkind.trainer.sample import Sample
 
 VIEWS = 4
 COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step

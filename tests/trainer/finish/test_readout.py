@@ -3,7 +3,7 @@ import pytest
 
 from newkind.runs.accuracy import matched
 from newkind.runs.geometry import sums, unit
-from newkind.trainer.readout import fit_readout
+from newkind.trainer.finish.readout import fit_readout
 from tests.runs.synthetic import blobs
 from tests.trainer.clustering.samples import clustering
 

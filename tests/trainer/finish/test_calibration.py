@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from newkind.core.answers import probabilities
-from newkind.trainer.export import carried
-from newkind.trainer.export.calibration import calibrate, fit_temperature
+from newkind.trainer.finish import carried
+from newkind.trainer.finish.calibration import calibrate, fit_temperature
 from tests.serving.models import write_results
 
 
@@ -34,7 +34,7 @@ def test_images_trained_on_with_their_labels_are_left_out(tmp_path):
 
 
 def test_with_too_many_clusters_for_neighbours_the_best_score_decides(tmp_path, monkeypatch):
-    monkeypatch.setattr("newkind.trainer.export.calibration.MAX_POINTS", 10)
+    monkeypatch.setattr("newkind.trainer.finish.calibration.MAX_POINTS", 10)
     angles = np.linspace(0, 0.5, 100)
     embeddings = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     results = write_results(tmp_path, embeddings, np.eye(2, dtype=np.float32), -1, False)
@@ -42,7 +42,7 @@ def test_with_too_many_clusters_for_neighbours_the_best_score_decides(tmp_path, 
 
 
 def test_a_large_run_keeps_a_fair_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("newkind.trainer.export.calibration.MIN_POINTS", 200)
+    monkeypatch.setattr("newkind.trainer.finish.calibration.MIN_POINTS", 200)
     monkeypatch.setattr("newkind.runs.results.BLOCK_ROWS", 300)
     axes = np.eye(2, dtype=np.float32)
     results = write_results(tmp_path, axes.repeat([1500, 500], axis=0), axes, -1, False)

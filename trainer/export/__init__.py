@@ -1,1 +1,0 @@
-"""From the trained network to the model folder."""

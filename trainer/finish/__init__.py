@@ -1,0 +1,1 @@
+"""After the last step: the readout, the results and the ONNX export."""

@@ -1,0 +1,1 @@
+"""Before the first step: the inputs, the trial, the plan and the first prototypes."""
