@@ -11,35 +11,32 @@ import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from benchmarks import machine
 from newkind.core.answers import decide
 from newkind.core.card import ModelCard
 from newkind.core.images import Preprocessing
+from newkind.features.kmeans import kmeans
 from newkind.runs.accuracy import matched
 from newkind.runs.results import BLOCK_ROWS
-from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
 from newkind.trainer.prepare.sample import SAMPLE_IMAGES
+from tests.features.samples import clustering
 from tests.runs.synthetic import blobs, old_and_new, unit
-from tests.trainer.clustering.samples import clustering
 
 CLASSES, WIDTH, CROWD = 10_000, 384, 4000
 
 Row = tuple[str, float, str]  # the task, its CPU seconds, and what it found
 
 
-def kmeans() -> Iterator[Row]:
+def many_classes() -> Iterator[Row]:
     """Half of the classes have a label."""
     features, labels, truth = blobs(
         [SAMPLE_IMAGES // CLASSES] * CLASSES, old=CLASSES // 2, width=WIDTH, noise=1.2
     )
     began = time.process_time()
-    _, clusters = semi_supervised_kmeans(
-        *map(torch.from_numpy, (features, labels)), CLASSES, seed=0
-    )
+    clusters = kmeans(features, CLASSES, labels=labels, seed=0).clusters
     seconds = time.process_time() - began
-    right = matched(truth, clusters.numpy())[labels < 0].mean()
+    right = matched(truth, clusters)[labels < 0].mean()
     yield f"k-means, {CLASSES:,} classes", seconds, f"{right:.1%} right"
 
 
@@ -75,7 +72,7 @@ def crowds() -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (kmeans, answers, crowds)}
+    parts = {part.__name__: part for part in (many_classes, answers, crowds)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen = parser.parse_args().parts

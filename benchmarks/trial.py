@@ -15,18 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from benchmarks.piles import chosen_rows
 from newkind.core.atomic import write_text
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
+from newkind.features.kmeans import kmeans
+from newkind.features.vectors import group_means
 from newkind.runs.accuracy import matched_accuracy
 from newkind.runs.evaluate import read_truth
-from newkind.runs.geometry import group_means
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer import assembly
-from newkind.trainer.clustering.kmeans import kmeans, semi_supervised_kmeans
 from newkind.trainer.config.loading import build_config, updated
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.config.schema import Config
@@ -132,12 +131,10 @@ class Trial:
         feed = auto.choose_feed(config, data, prefix, world)
         feed.prepare(world)
         features = embed(tail, feed.centre_views(data.rows), len(data.rows), world)
-        labels, count = torch.from_numpy(data.given[data.rows]), int(config.model.classes)
-        if self.method == "k-means":
-            _, clusters = kmeans(features, count, seed=self.seed)
-        else:
-            _, clusters = semi_supervised_kmeans(features, labels, count, seed=self.seed)
-        return clusters[labels < 0].numpy(), count
+        labels, count = data.given[data.rows], int(config.model.classes)
+        used = None if self.method == "k-means" else labels
+        clusters = kmeans(features.numpy(), count, labels=used, seed=self.seed).clusters
+        return clusters[labels < 0], count
 
 
 @cache
@@ -149,7 +146,14 @@ def _pack_once(folder: Path, shards: str) -> None:
 def _code_digest() -> str:
     """Of all the source that a figure depends on, so that none is remembered from older code."""
     root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for part in ("benchmarks", "kernels", "newkind/core", "newkind/runs", "trainer"):
+    for part in (
+        "benchmarks",
+        "kernels",
+        "newkind/core",
+        "newkind/features",
+        "newkind/runs",
+        "trainer",
+    ):
         for file in sorted((root / part).rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.hexdigest()

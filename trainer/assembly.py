@@ -10,7 +10,6 @@ from torch import Tensor
 
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.cipr.regrouping import regroup
-from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.memory.memory import build_memory
@@ -19,6 +18,7 @@ from newkind.trainer.model.network import Student
 from newkind.trainer.objective.terms import needs
 from newkind.trainer.prepare import start
 from newkind.trainer.prepare.auto import should_compile
+from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.runtime.accuracy_log import accuracy_log
 from newkind.trainer.runtime.checkpoint import Checkpoint, Checkpointer
 from newkind.trainer.runtime.distributed import World

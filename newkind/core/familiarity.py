@@ -5,18 +5,16 @@ An image's neighbours are other images, whether it was trained on or not: a bar 
 them holds for fresh images too.
 """
 
-from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from newkind.core.arrays import Arrays
-from newkind.core.ranking import highest
+from newkind.features.neighbours import knn, knn_within
 
 NEIGHBOURS = 3
 DENSITY_NEIGHBOURS = 10
-_VALUES_AT_ONCE = 1 << 22
 _LEAST_SPREAD = 1e-4
 
 
@@ -33,8 +31,8 @@ class Familiarity(BaseModel, frozen=True, allow_inf_nan=False):
         Args:
             points: [M, D] unit length, with over DENSITY_NEIGHBOURS outside each one's group.
         """
-        found = _nearest(points, points, DENSITY_NEIGHBOURS, groups)
-        rows, distances = map(np.concatenate, zip(*found, strict=True))
+        rows, similarities = knn_within(points, DENSITY_NEIGHBOURS, groups)
+        distances = 1 - similarities
         # Unscaled, a loose class takes all the false alarms. Fully scaled, it hides new ones.
         scales = np.sqrt(distances.mean(axis=1).clip(_LEAST_SPREAD))
         scaled = (distances / scales[rows])[:, :NEIGHBOURS].mean(axis=1)
@@ -43,23 +41,5 @@ class Familiarity(BaseModel, frozen=True, allow_inf_nan=False):
 
     def distances(self, embeddings: np.ndarray) -> np.ndarray:
         """[n], to compare with `bar`."""
-        scales, found = (
-            self.arrays["scales"],
-            _nearest(embeddings, self.arrays["points"], NEIGHBOURS),
-        )
-        return np.concatenate(
-            [(distances / scales[rows]).mean(axis=1) for rows, distances in found]
-        )
-
-
-def _nearest(
-    queries: np.ndarray, points: np.ndarray, count: int, groups: np.ndarray | None = None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """By blocks of queries, the [n, count] nearest rows and their cosine distances, in order."""
-    step = max(1, _VALUES_AT_ONCE // len(points))
-    for start in range(0, len(queries), step):
-        cosines = queries[start : start + step] @ points.T
-        if groups is not None:
-            cosines[groups[start : start + step, None] == groups] = -np.inf
-        rows, best = highest(cosines, count)
-        yield rows, 1 - best
+        rows, similarities = knn(embeddings, self.arrays["points"], NEIGHBOURS)
+        return ((1 - similarities) / self.arrays["scales"][rows]).mean(axis=1)

@@ -7,10 +7,11 @@ every label's leave-one-out prediction for the price of one fit.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
-from newkind.runs.geometry import sums
+from newkind.features.ridge import fit_ridge, leave_group_out
+from newkind.features.temperature import fit_temperature
+from newkind.features.vectors import one_hot
 
 RIDGE = 0.7
 BIAS = 0.3  # the constant feature; small, so that large classes get little head start
@@ -48,23 +49,22 @@ def fit(
     classes, labels = np.unique(labels, return_inverse=True)
     taught, sizes = _with_bias(points[examples]), np.bincount(labels)
     weights = _balanced(sizes)[labels]
-    gram, moments = _normal_equations(taught, labels, weights, len(classes))
-    gram += RIDGE * np.eye(len(gram), dtype=np.float32)
-    inverse = np.linalg.inv(gram)
-    first = inverse @ moments
-
-    leverage = (weights * ((taught @ inverse) * taught).sum(axis=1))[:, None]
-    held_out, own = taught @ first, (np.arange(len(labels)), labels)
-    held_out[own] -= leverage[:, 0]
-    held_out /= 1 - leverage
+    targets = one_hot(labels, len(classes))
+    first = fit_ridge(taught, targets, alpha=RIDGE, weights=weights)
+    held_out = leave_group_out(taught, targets, alpha=RIDGE, weights=weights)
+    own = (np.arange(len(labels)), labels)
     temperature = _temperature(held_out, labels, calibrating[sizes[labels[calibrating]] > 1])
 
     others = np.delete(np.arange(len(points)), examples)
     guessed = _with_bias(points[others[:: max(1, -(-len(others) // MAX_GUESSES))]])
     guesses = (guessed @ first).argmax(axis=1)
-    weights = GUESS_WEIGHT * _balanced(sizes + np.bincount(guesses, minlength=len(sizes)))[guesses]
-    more_gram, more_moments = _normal_equations(guessed, guesses, weights, len(classes))
-    second = np.linalg.solve(gram + more_gram, moments + more_moments)
+    sizes_with_guesses = sizes + np.bincount(guesses, minlength=len(sizes))
+    second = fit_ridge(
+        np.concatenate([taught, guessed]),
+        np.concatenate([targets, one_hot(guesses, len(classes))]),
+        alpha=RIDGE,
+        weights=np.concatenate([weights, GUESS_WEIGHT * _balanced(sizes_with_guesses)[guesses]]),
+    )
     # Learning its own guesses widens its leads, which is no reason to be surer.
     temperature *= _lead(guessed @ second) / _lead(guessed @ first)
 
@@ -91,24 +91,9 @@ def _balanced(sizes: np.ndarray) -> np.ndarray:
     return ((sizes / sizes.mean()) ** -BALANCE).astype(np.float32)
 
 
-def _normal_equations(
-    points: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    weighted = points * weights[:, None]
-    return weighted.T @ points, sums(weighted, labels, classes).T
-
-
 def _temperature(held_out: np.ndarray, labels: np.ndarray, usable: np.ndarray) -> float:
-    """The most probable one, under a log-normal prior that decides while labels are few."""
     usable = usable[:: max(1, -(-len(usable) // MAX_CALIBRATING))]
-    scores, own = held_out[usable], (np.arange(len(usable)), labels[usable])
-
-    def cost(shift: float) -> float:
-        log_probs = log_softmax(scores / (USUAL_TEMPERATURE * np.exp(shift)), axis=1)
-        return float(-log_probs[own].sum() + 2 * shift**2)
-
-    best = minimize_scalar(cost, bounds=(-2, 2), method="bounded", options={"xatol": 0.02})
-    return USUAL_TEMPERATURE * float(np.exp(best.x))
+    return fit_temperature(held_out[usable], labels[usable], prior=USUAL_TEMPERATURE)
 
 
 def _rank(scores: np.ndarray, temperature: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from newkind.features.neighbours import knn
 from newkind.review.items import Items
 from newkind.review.space import Space
 from newkind.review.state import State
-from newkind.runs.geometry import most_similar
 from newkind.runs.names import is_unnamed
 
 EXPLORING_SHARE = 0.7  # of a page
@@ -87,7 +87,7 @@ class Queue:
 
     @cached_property
     def _regions(self) -> tuple[np.ndarray, np.ndarray]:
-        return most_similar(self._points[self._probes], self._points[self._probes], REGION)
+        return knn(self._points[self._probes], self._points[self._probes], REGION)
 
 
 def likely_mistakes(state: State) -> dict[int, int]:

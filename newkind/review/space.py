@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from newkind.runs.geometry import most_similar, principal, sums, unit
+from newkind.features.neighbours import knn
+from newkind.features.vectors import sums, unit
+from newkind.features.whitening import principal_axes, whitening_matrix
 from newkind.runs.results import Results
 
 COMPONENTS = 256
@@ -27,10 +29,10 @@ class Space:
         sample = np.concatenate([block.embeddings[::stride].copy() for block in results.blocks()])
         self.mean = sample.mean(axis=0)
         sample -= self.mean
-        variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-        variances = np.maximum(variances[-COMPONENTS:], 1e-6 * variances[-1] + 1e-12)
-        scales = variances**-WHITENING
-        self.projection = axes[:, -COMPONENTS:] * (scales / np.sqrt(variances @ scales**2))
+        matrix = whitening_matrix(sample.T @ sample, shrinkage=1e-4, power=WHITENING)
+        matrix = matrix[:, -COMPONENTS:]
+        length = np.sqrt(np.square(sample @ matrix).sum(axis=1).mean())
+        self.projection = matrix / max(length, 1e-12)
         self.own = np.concatenate([self.project(block.embeddings) for block in results.blocks()])
         self.points = _averaged(unit(self.own), groups)
 
@@ -45,7 +47,7 @@ def _averaged(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     for cell in _cells(means, np.arange(len(means))):
         if len(cell) > NEIGHBOURS:
             inside, lone = means[cell], cell[sizes[cell] == 1]
-            with_itself = inside[most_similar(means[lone], inside, NEIGHBOURS + 1)[0]].sum(axis=1)
+            with_itself = inside[knn(means[lone], inside, NEIGHBOURS + 1).indices].sum(axis=1)
             others = (with_itself - means[lone]) / NEIGHBOURS
             means[lone] = unit((1 - NEIGHBOURS_SHARE) * means[lone] + NEIGHBOURS_SHARE * others)
     return means[groups]
@@ -63,4 +65,4 @@ def _cells(points: np.ndarray, among: np.ndarray) -> Iterator[np.ndarray]:
 def widest_direction(points: np.ndarray) -> np.ndarray:
     """The first principal axis."""
     sample = points[:: -(-len(points) // SEARCHED_WHOLE)]
-    return principal(sample - sample.mean(axis=0), 1)[:, 0]
+    return principal_axes(sample - sample.mean(axis=0), 1)[:, 0]

@@ -7,12 +7,12 @@ import numpy as np
 
 from newkind.core.answers import rank
 from newkind.core.card import Cluster, ModelCard, unnamed_label
+from newkind.features.vectors import sums, unit
 from newkind.review.classifier import RANKS, Fit, Ranking, fit
 from newkind.review.items import Items
 from newkind.review.space import Space
 from newkind.runs.assignments import Assignment
 from newkind.runs.decisions import JUNK, Standing
-from newkind.runs.geometry import sums, unit
 from newkind.runs.names import is_unnamed
 from newkind.runs.results import Results
 

@@ -5,14 +5,15 @@ from typing import Literal
 import numpy as np
 
 from newkind.core.errors import UserError
+from newkind.features.kmeans import lloyd
+from newkind.features.neighbours import knn
+from newkind.features.vectors import sums, unit
 from newkind.review.items import Items
 from newkind.review.report.layout import lay_out
 from newkind.review.space import Space, widest_direction
 from newkind.review.state import State
-from newkind.runs.geometry import most_similar, sums, unit
 
 LANDMARKS = 3000  # items that are laid out by force; the others settle among them
-SPLIT_ROUNDS = 10
 
 Show = Literal["all", "undecided", "decided", "labelled"]
 Order = Literal["typical", "doubtful"]
@@ -56,9 +57,8 @@ def halves(state: State, label: int) -> list[np.ndarray]:
         raise UserError(f"{state.classes[label].label} has too few different images to split.")
     along = points @ widest_direction(points)
     side = (along > along.mean()).astype(int)
-    for _ in range(SPLIT_ROUNDS):
-        scores = points @ unit(sums(points, side, 2)).T
-        side = scores.argmax(axis=1)
+    centres, side, _ = lloyd(points, unit(sums(points, side, 2)))
+    scores = points @ centres.T
     parts = [items[side == half][np.argsort(-scores[side == half, half])] for half in (0, 1)]
     return sorted(parts, key=len, reverse=True)
 
@@ -69,7 +69,7 @@ def map_places(items: Items, space: Space) -> np.ndarray:
     points = space.points[pile]
     landmarks = np.argsort(items.digests[pile], kind="stable")[:LANDMARKS]
     fixed = lay_out(points[landmarks])
-    around, _ = most_similar(points, points[landmarks], 3)
+    around, _ = knn(points, points[landmarks], 3)
     closest = fixed[around[:, 0]]
     # The median stays on an island where the mean would fall in the sea between two.
     places = (closest + np.median(fixed[around], axis=1)) / 2

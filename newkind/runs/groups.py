@@ -9,7 +9,8 @@ from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.details import read_details
-from newkind.runs.geometry import nearest, unit
+from newkind.features.neighbours import knn_within
+from newkind.features.vectors import unit
 
 Source = Literal["column", "folders", "times", "copies", "none"]
 
@@ -63,7 +64,7 @@ def _look_like_bursts(dataset: Dataset, groups: np.ndarray) -> bool:
     shrink = Preprocessing(size=THUMBNAIL, levels=dataset.manifest.levels).prepare
     pixels = np.stack([shrink(dataset.read(row)).ravel() for row in rows.tolist()])
     points = unit(pixels - pixels.mean(axis=0))
-    closest = rows[nearest(points, 1, np.arange(len(rows)))[:, 0]]
+    closest = rows[knn_within(points, 1).indices[:, 0]]
     return bool((groups[closest] == groups[rows]).mean() > 0.5)
 
 

@@ -19,7 +19,7 @@ from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
-from newkind.runs.geometry import sums, unit
+from newkind.features.vectors import sums, unit
 
 FORMAT_VERSION = 2  # 1 had no groups or readout
 FOLDER = "results"

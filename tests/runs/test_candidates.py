@@ -3,10 +3,11 @@ import csv
 import numpy as np
 import pytest
 
+from newkind.features.candidates import rank_candidates
 from newkind.runs import candidates
-from newkind.runs.candidates import find_candidates, rank_candidates, read_candidates
+from newkind.runs.candidates import find_candidates, read_candidates
 from newkind.runs.results import Results
-from tests.trainer.clustering.samples import bursts, few_labels
+from tests.features.samples import bursts, few_labels
 
 
 def test_each_rare_class_comes_before_any_old_one_and_before_its_own_second():

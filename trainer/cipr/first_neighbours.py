@@ -17,7 +17,6 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from newkind.kernels import top_k
-from newkind.trainer.clustering.kmeans import cluster_sums
 
 QUERY_ROWS = 4096
 
@@ -42,7 +41,7 @@ class Level:
         part = torch.from_numpy(part).to(targets)
         return Level(
             part[self.members],
-            cluster_sums(self.sums, part, parts),
+            self.sums.new_zeros(parts, self.sums.shape[1]).index_add_(0, part, self.sums),
             self.labels.new_full((parts,), -1).scatter_reduce_(0, part, self.labels, "amax"),
         )
 

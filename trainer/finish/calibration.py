@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from newkind.core.card import Calibration
 from newkind.core.familiarity import DENSITY_NEIGHBOURS, Familiarity
+from newkind.features.temperature import fit_temperature
 from newkind.runs.results import Results
 from newkind.trainer.finish.carried import read_carried
 
 UNFAMILIAR_SHARE = 0.05
-PRIOR_SPREAD = 0.5  # of the temperature's logarithm; what decides when few images are held out
 MIN_POINTS, MAX_POINTS = 4096, 32_768  # the embeddings that a model keeps, to know what is familiar
 POINTS_A_CLUSTER = 20
 
@@ -37,25 +35,12 @@ def calibrate(results: Results) -> Calibration:
     familiarity = _familiarity(results)
     bar = round(float(np.quantile(np.concatenate(best), UNFAMILIAR_SHARE)), 5)
     return Calibration(
-        temperature=fit_temperature(scores, labels, results.summary.temperature),
+        temperature=round(fit_temperature(scores, labels, prior=results.summary.temperature), 4),
         held_out_images=len(labels),
         familiar_above=() if familiarity else (bar,) * len(prototypes),
         cluster_mix=tuple((counts / counts.sum()).round(7)),
         familiarity=familiarity,
     )
-
-
-def fit_temperature(scores: np.ndarray, labels: np.ndarray, trained_at: float) -> float:
-    """The most probable temperature, under a log-normal prior around training's."""
-
-    def cost(shift: float) -> float:
-        log_probs = log_softmax(scores / (trained_at * np.exp(shift)), axis=1)
-        return float(
-            -log_probs[np.arange(len(labels)), labels].sum() + (shift / PRIOR_SPREAD) ** 2 / 2
-        )
-
-    shift = minimize_scalar(cost, bounds=(-2, 2), method="bounded").x
-    return round(float(trained_at * np.exp(shift)), 4)
 
 
 def _familiarity(results: Results) -> Familiarity | None:

@@ -18,7 +18,6 @@ from newkind.runs import results
 from newkind.runs.candidates import write_candidates
 from newkind.runs.rounds import following_members
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
@@ -29,6 +28,7 @@ from newkind.trainer.model.backbone import Backbone, Tail
 from newkind.trainer.model.network import Classifier, Network, Student
 from newkind.trainer.model.readout import Readout
 from newkind.trainer.passes import embed, gathered, nearest_prototypes
+from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.runtime.distributed import World
 
 log = logging.getLogger(__name__)

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import binomtest
 
-from newkind.runs.geometry import Affine, column_scales, group_means, principal
+from newkind.features.lda import Discriminant, fit_discriminant
+from newkind.features.vectors import Affine, column_scales, group_means
+from newkind.features.whitening import principal_axes
 from newkind.runs.results import ReadoutWeights
-from newkind.trainer.clustering.discriminant import Discriminant, fit_discriminant
-from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.prepare.frozen import FrozenClustering
 
 TRAINED_COMPONENTS = 128
 TRAINED_WEIGHT = 0.5  # against the frozen features; training has sharpened its own already
@@ -61,7 +62,7 @@ def _fit(
     raw = frozen.sample.blocks[:, columns].reshape(len(trained), -1)
     metric = column_scales(raw)[:, None] * frozen.metric.matrix
     centred = trained - trained.mean(axis=0)
-    axes = principal(centred, TRAINED_COMPONENTS)
+    axes = principal_axes(centred, TRAINED_COMPONENTS)
     both = np.hstack([raw, trained])
     joined = Affine(
         both.mean(axis=0),

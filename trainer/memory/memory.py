@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from newkind.trainer.clustering.sizes import Sizes
+from newkind.features.sizes import Sizes
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.memory.prior import Prior

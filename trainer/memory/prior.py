@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from newkind.trainer.clustering.sizes import Sizes
+from newkind.features.sizes import Sizes
 from newkind.trainer.config.objective import Objective
 
 SMALL_CLUSTER = 6  # with this many images a cluster, the prior follows their sizes halfway
@@ -37,7 +37,7 @@ class Prior:
         chance, mean = objective.chance_unevenness, float(sizes.images.mean())
         evidence = min(max(sizes.unevenness / chance - 1, 0), 1) if chance else 1
         self.power.fill_(evidence * min(objective.prior_power, mean / (mean + SMALL_CLUSTER)))
-        images = sizes.images.to(self.shares.device)
+        images = torch.as_tensor(sizes.images, device=self.shares.device)
         self.reserve[sizes.known :] = objective.new_reserve * images[sizes.known :]
         self.follow(images)
 

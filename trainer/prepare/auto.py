@@ -15,7 +15,6 @@ from newkind.datasets.dataset import Dataset
 from newkind.runs.groups import Source, guess_source
 from newkind.runs.results import ClassCount
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer.clustering.frozen import FrozenClustering
 from newkind.trainer.config.loading import updated
 from newkind.trainer.config.schema import FULL_SIZE, SMALL_SIZE, Config, ResolvedConfig
 from newkind.trainer.data.cache import ViewCache
@@ -25,6 +24,7 @@ from newkind.trainer.data.sampler import sampler_for
 from newkind.trainer.data.views import Views
 from newkind.trainer.model.backbone import Backbone, Prefix
 from newkind.trainer.prepare import trial
+from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.prepare.inputs import load_backbone
 from newkind.trainer.prepare.sample import Sample
 from newkind.trainer.runtime.distributed import World
@@ -33,6 +33,7 @@ from newkind.trainer.runtime.engine import local_ranks
 VIEWS = 4
 COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step
 SMALL_WIDTH, SMALL_HIDDEN, PAPER_HIDDEN = 384, 512, 2048
+SCORE_NAME = "fit of the clusters to the labels"
 MAX_WORKERS = 16
 MOST_GUESSED = 2_000_000  # images; finding groups takes each rank 220 MB a million
 _USUAL_VIEW = {"data.framing": "centre", "data.flip": True, "model.image_size": SMALL_SIZE}
@@ -126,12 +127,18 @@ def count_classes(
     if config.model.classes != "auto":
         return None
     log.info("Estimating the number of classes...")
+    if not world.wait_for_main(lambda: frozen.can_count):
+        raise UserError(
+            "The number of classes cannot be estimated when no class has two labelled images, from "
+            "two groups if there are any. Label more, or give the number with --classes "
+            "(model.classes in a config)."
+        )
     count = world.wait_for_main(frozen.count)
     new = max(0, count.classes - len(data.known))
     log.info("Estimated %d classes, old and new together.", data.known_classes + new)
     if not new:
         log.warning("No new class is large enough for a cluster. See candidates.csv for rare ones.")
-    return count.model_copy(update={"classes": data.known_classes + new})
+    return ClassCount(classes=data.known_classes + new, score_name=SCORE_NAME, curve=count.curve)
 
 
 def resolve(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from newkind.runs.geometry import standardised
+from newkind.features.vectors import standardised
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.model.backbone import Tail

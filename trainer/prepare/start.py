@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from newkind.runs.geometry import sums, unit
-from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.features.vectors import sums, unit
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.memory.memory import Memory
 from newkind.trainer.model.network import Student
 from newkind.trainer.passes import embed
+from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.runtime.distributed import World
 
 FILL_ROWS = 8192

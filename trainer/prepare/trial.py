@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from newkind.runs.geometry import RIDGE, standardised, sums, unit
+from newkind.features.ridge import RELATIVE_ALPHA, leave_group_out
+from newkind.features.vectors import standardised, sums, unit
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Model
 from newkind.trainer.data.encoder import Encoder, blocks
@@ -34,7 +35,7 @@ class Trial:
         self._groups = np.unique(groups, return_inverse=True)[1]
 
     def errors(
-        self, features: np.ndarray, copies: np.ndarray | None = None, ridge: float = RIDGE
+        self, features: np.ndarray, copies: np.ndarray | None = None, ridge: float = RELATIVE_ALPHA
     ) -> np.ndarray:
         """[n, 2] each image's squared error, and whether it is misclassified.
 
@@ -46,11 +47,9 @@ class Trial:
         points = unit(standardised(np.concatenate(parts))).astype(float)
         classes, groups = (np.tile(part, len(parts)) for part in (self._classes, self._groups))
         targets = np.eye(classes.max() + 1)[classes]
-        inverse = np.linalg.inv(points @ points.T + len(parts) * ridge * np.eye(len(points)))
-        residuals = inverse @ (targets - targets.mean(axis=0))
-        for group in range(groups.max() + 1):
-            own = np.flatnonzero(groups == group)
-            residuals[own] = np.linalg.solve(inverse[np.ix_(own, own)], residuals[own])
+        centred = targets - targets.mean(axis=0)
+        predicted = leave_group_out(points, centred, alpha=len(parts) * ridge, groups=groups)
+        residuals = centred - predicted
         wrong = (targets - residuals).argmax(axis=1) != classes
         return np.column_stack([np.square(residuals).sum(axis=1), wrong])[: len(features)]
 

@@ -6,6 +6,9 @@ report, and must be quick and work without scikit-learn.
 
 import numpy as np
 
+from newkind.features.neighbours import knn_within
+from newkind.features.whitening import principal_axes
+
 NEIGHBOURS = 12
 STEPS = 500
 PULLS, PUSHES = 2, 8  # sampled for each point at each step
@@ -37,16 +40,14 @@ def lay_out(embeddings: np.ndarray) -> np.ndarray:
 
 
 def _neighbours(embeddings: np.ndarray) -> np.ndarray:
-    distances = -embeddings @ embeddings.T
-    np.fill_diagonal(distances, np.inf)
     count = max(1, min(NEIGHBOURS, len(embeddings) // 8))
-    return np.sort(np.argpartition(distances, count - 1, axis=1)[:, :count], axis=1)
+    return np.sort(knn_within(embeddings, count).indices, axis=1)
 
 
 def _start(embeddings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Two principal components, as complex numbers, smoothed so that no class starts in pieces."""
     centred = embeddings - embeddings.mean(axis=0)
-    axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -2:]
+    axes = principal_axes(centred, 2)
     places: np.ndarray = centred @ axes @ [1j, 1]
     for _ in range(10):
         places = places[neighbours].mean(axis=1)

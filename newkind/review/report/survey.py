@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from newkind.core.card import ModelCard
+from newkind.features.vectors import sums, unit
 from newkind.runs.assignments import Sorted, sort_blocks
-from newkind.runs.geometry import sums, unit
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
 

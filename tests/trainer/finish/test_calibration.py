@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from newkind.core.answers import probabilities
+from newkind.features.temperature import fit_temperature
 from newkind.trainer.finish import carried
-from newkind.trainer.finish.calibration import calibrate, fit_temperature
+from newkind.trainer.finish.calibration import calibrate
 from tests.serving.models import write_results
 
 
@@ -12,12 +13,12 @@ def test_many_held_out_images_give_the_true_temperature(temperature):
     random = np.random.default_rng(0)
     scores = random.normal(0, 0.2, (2000, 10))
     labels = random.multinomial(1, probabilities(scores, temperature)).argmax(axis=1)
-    assert fit_temperature(scores, labels, 0.1) == pytest.approx(temperature, rel=0.1)
+    assert fit_temperature(scores, labels, prior=0.1) == pytest.approx(temperature, rel=0.1)
 
 
 def test_few_held_out_images_move_it_little():
-    assert fit_temperature(np.zeros((0, 3)), np.zeros(0, int), 0.05) == 0.05
-    all_right = fit_temperature(0.3 * np.eye(3), np.arange(3), 0.1)
+    assert fit_temperature(np.zeros((0, 3)), np.zeros(0, int), prior=0.05) == pytest.approx(0.05)
+    all_right = fit_temperature(0.3 * np.eye(3), np.arange(3), prior=0.1)
     assert 0.07 < all_right < 0.1  # the likelihood alone would take it to zero
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from newkind.features.vectors import sums, unit
 from newkind.runs.accuracy import matched
-from newkind.runs.geometry import sums, unit
 from newkind.trainer.finish.readout import fit_readout
+from tests.features.samples import clustering
 from tests.runs.synthetic import blobs
-from tests.trainer.clustering.samples import clustering
 
 
 def served(features, labels, truth, trained, clusters):

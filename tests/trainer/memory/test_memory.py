@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from newkind.trainer.clustering.sizes import Sizes
+from newkind.features.sizes import Sizes
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.memory.memory import Memory

@@ -5,11 +5,12 @@ import pytest
 from PIL import Image
 
 from newkind.datasets.packing import pack
-from newkind.runs.geometry import RIDGE, standardised, unit
+from newkind.features.ridge import RELATIVE_ALPHA
+from newkind.features.vectors import standardised, unit
 from newkind.trainer.prepare.trial import Trial, best_middle_blocks
+from tests.features.samples import sample_of
 from tests.runs.synthetic import blobs
 from tests.tiny import settings
-from tests.trainer.clustering.samples import sample_of
 
 
 def test_the_closed_form_equals_refitting_without_each_group():
@@ -19,7 +20,9 @@ def test_the_closed_form_equals_refitting_without_each_group():
     points, targets = unit(standardised(features[:, None])), np.eye(3)[labels] - 1 / 3
     for group in range(8):
         x, y, out = points[groups != group], targets[groups != group], groups == group
-        guess = points[out] @ np.linalg.solve(x.T @ x + RIDGE * np.eye(x.shape[1]), x.T @ y)
+        guess = points[out] @ np.linalg.solve(
+            x.T @ x + RELATIVE_ALPHA * np.eye(x.shape[1]), x.T @ y
+        )
         assert errors[out, 0] == pytest.approx(np.square(guess - targets[out]).sum(1), abs=1e-4)
 
 

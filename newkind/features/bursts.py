@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from newkind.runs.geometry import nearest, sums
+from newkind.features.neighbours import knn_within
+from newkind.features.vectors import sums
 
 NEIGHBOURS = 12
 CLOSER = 0.75  # a look-alike is within this share of the distance to the last of those
@@ -29,7 +30,7 @@ def with_look_alikes(points: np.ndarray, groups: np.ndarray, labels: np.ndarray)
     pile of them has most of its images in one.
     """
     count = len(points)
-    near = nearest(points, NEIGHBOURS, np.arange(count))
+    near = knn_within(points, NEIGHBOURS).indices
     distances = 1 - np.stack([(points * points[column]).sum(axis=1) for column in near.T], axis=1)
     reach = distances[:, -1]
     rows, places = np.nonzero(distances < CLOSER * np.minimum(reach[:, None], reach[near]))

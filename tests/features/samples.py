@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.prepare.sample import Sample
 from tests.runs.synthetic import blobs, unit
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from newkind.features import count as count_module
 from newkind.runs.accuracy import matched
-from newkind.trainer.clustering import count as count_module
-from newkind.trainer.clustering.frozen import FrozenClustering
+from newkind.trainer.prepare.frozen import FrozenClustering
+from tests.features.samples import bursts, clustering, few_labels, sample_of
 from tests.runs.synthetic import blobs
-from tests.trainer.clustering.samples import bursts, clustering, few_labels, sample_of
 
 
 @pytest.fixture(autouse=True)

@@ -8,19 +8,16 @@ too few labelled images to be old. See docs/objective.md.
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import expit, logit
 from scipy.stats import betabinom
 
-from newkind.core.errors import UserError
-from newkind.kernels import top_k
-from newkind.runs.geometry import nearest, unit
-from newkind.runs.results import ClassCount
-from newkind.trainer.clustering.hierarchy import (
+from newkind.features.hierarchy import (
     NEIGHBOURS,
     Tree,
     grow_tree,
 )
+from newkind.features.neighbours import knn, knn_within
+from newkind.features.vectors import unit
 
 TREES = 16
 MAX_NEW_CLASSES = 1500
@@ -32,11 +29,15 @@ CONCENTRATION = 30  # the lower, the more the labelled share may vary between on
 DOUBT = 0.3  # clusters' worth of evidence for new classes that is put down to chance
 LARGE = 4  # times an old class; a branch beyond it may be whole though the height would cut it
 MIN_EVIDENCE = 4  # a log-likelihood ratio
-SCORE_NAME = "fit of the clusters to the labels"
+
+
+class CountEstimate(NamedTuple):
+    classes: int
+    curve: tuple[tuple[int, float], ...] = ()  # (count, its fit to the labels), by count
 
 
 class Census(NamedTuple):
-    estimate: ClassCount
+    estimate: CountEstimate
     chances: np.ndarray  # [n] that each image lies in a new cluster
 
 
@@ -54,17 +55,9 @@ def take_census(
     classes = _without_gaps(labels)
     old = int(classes.max()) + 1 + len(np.unique(carried[carried >= 0]))
     if (classes >= 0).all():
-        return Census(
-            ClassCount(classes=old, score_name=SCORE_NAME, curve=()), np.zeros(len(classes))
-        )
-    if not can_count(labels):
-        raise UserError(
-            "The number of classes cannot be estimated when no class has two labelled images, from "
-            "two groups if there are any. Label more, or give the number with --classes "
-            "(model.classes in a config)."
-        )
+        return Census(CountEstimate(classes=old, curve=()), np.zeros(len(classes)))
     points = unit(features - features.mean(axis=0))
-    neighbours = nearest(points, NEIGHBOURS, groups)
+    neighbours = knn_within(points, NEIGHBOURS, groups).indices
     labelling = _Labelling(points, neighbours, classes)
 
     random = np.random.default_rng(seed)
@@ -109,7 +102,7 @@ class _Labelling:
         self.in_pile = visits[1:] > counts
         # A tiny class that the pile lacks has only strangers for neighbours: no guide to its rate.
         by_class = np.where(self.in_pile, by_class, np.maximum(by_class, overall))
-        closest = top_k(torch.from_numpy(points), torch.from_numpy(points[known]), 1)[1].numpy()
+        closest = knn(points, points[known], 1).indices
         self.rates = np.minimum(by_class, 0.95)[self.classes[closest[:, 0]]]
 
 
@@ -220,7 +213,7 @@ def _branches(tree: Tree, marked: np.ndarray) -> int:
     return counts[-1]
 
 
-def _vote(counts: np.ndarray, fit: np.ndarray, votes: np.ndarray) -> ClassCount:
+def _vote(counts: np.ndarray, fit: np.ndarray, votes: np.ndarray) -> CountEstimate:
     """The median of the heights' counts, weighted by fit.
 
     The heights are evenly spaced, so among equal fits a clustering that lasts long wins.
@@ -232,4 +225,4 @@ def _vote(counts: np.ndarray, fit: np.ndarray, votes: np.ndarray) -> ClassCount:
     for count, score in zip(counts.round().astype(int).tolist(), fit.tolist(), strict=True):
         if count <= 3 * chosen:
             curve[count] = max(curve.get(count, 0), round(score, 4))
-    return ClassCount(classes=chosen, score_name=SCORE_NAME, curve=tuple(sorted(curve.items())))
+    return CountEstimate(classes=chosen, curve=tuple(sorted(curve.items())))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from newkind.runs.geometry import Affine, flattening, group_means, sums, unit
+from newkind.features.vectors import Affine, group_means, sums, unit
+from newkind.features.whitening import whitening_matrix
 
 ROUNDS = 5
 TEMPERATURE, SINKHORN_STEPS = 0.05, 30
@@ -38,7 +39,7 @@ def fit_discriminant(
     for _ in range(ROUNDS):
         clusters = np.where(labels >= 0, labels, clusters)
         residuals = points - group_means(points, clusters)
-        projection = Affine(mean, flattening(residuals.T @ residuals, shrink))
+        projection = Affine(mean, whitening_matrix(residuals.T @ residuals, shrinkage=shrink))
         embeddings = unit(projection(points))
         prototypes = unit(sums(embeddings, clusters, count))
         used = np.unique(clusters)

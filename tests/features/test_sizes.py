@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
-import torch
 
+from newkind.features.kmeans import kmeans
+from newkind.features.sizes import estimate_sizes
+from newkind.features.whitening import fit_whitening
 from newkind.runs.accuracy import matched_accuracy
-from newkind.runs.geometry import whitening
-from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
-from newkind.trainer.clustering.sizes import estimate_sizes
 from tests.runs.synthetic import blobs, unit
 
 
 def estimate(sizes, classes):
-    features, labels, _ = map(torch.from_numpy, blobs(sizes, old=4))
-    every = torch.ones(len(labels), dtype=torch.bool)
+    features, labels, _ = blobs(sizes, old=4)
+    every = np.ones(len(labels), bool)
     return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0)
 
 
@@ -35,7 +34,7 @@ def test_unevenness(sizes, classes, unevenness):
 
 
 def test_labelled_images_added_to_a_sample_do_not_make_it_uneven():
-    features, labels, _ = map(torch.from_numpy, blobs([100] * 4 + [50] * 4, old=4))
+    features, labels, _ = blobs([100] * 4 + [50] * 4, old=4)
     sizes = estimate_sizes(features, labels, labels < 0, known=4, classes=8, seed=0)
     assert sizes.images.tolist() == [50] * 8 and sizes.unevenness == 0
 
@@ -44,10 +43,10 @@ def test_whitening_finds_classes_under_a_nuisance_that_all_share():
     features, labels, truth = blobs([60] * 6, old=3, noise=0.3)
     nuisance = np.random.default_rng(0).normal(size=(len(truth), 12))
     features = unit(np.hstack([features, 0.7 * nuisance]))
-    whitened = unit(whitening(features, np.arange(len(truth)))(features))
+    whitened = unit(fit_whitening(features, np.arange(len(truth)))(features))
 
     def accuracy(points):
-        _, clusters = semi_supervised_kmeans(*map(torch.from_numpy, (points, labels)), 6, seed=0)
-        return matched_accuracy(truth, clusters.numpy(), truth < 3).all
+        clusters = kmeans(points, 6, labels=labels, seed=0).clusters
+        return matched_accuracy(truth, clusters, truth < 3).all
 
     assert accuracy(features) < 0.8 and accuracy(whitened) > 0.95

@@ -8,16 +8,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from newkind.runs.geometry import Affine, group_means, ridge_scores, unit, whitening
-from newkind.runs.results import ClassCount
-from newkind.trainer.clustering.bursts import show_one_thing, with_look_alikes
-from newkind.trainer.clustering.count import Census, can_count, take_census
-from newkind.trainer.clustering.discriminant import fit_discriminant
-from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
-from newkind.trainer.clustering.sizes import Sizes, estimate_sizes
-from newkind.trainer.prepare.sample import Sample
+from newkind.features.bursts import show_one_thing, with_look_alikes
+from newkind.features.count import Census, CountEstimate, can_count, take_census
+from newkind.features.kmeans import kmeans
+from newkind.features.lda import fit_discriminant
+from newkind.features.ridge import ridge_scores
+from newkind.features.sizes import Sizes, estimate_sizes
+from newkind.features.vectors import Affine, group_means, unit
+from newkind.features.whitening import fit_whitening
 
 DOUBT = 0.2  # the share by which the estimated count may well be wrong
 LEAST_DOUBT = 2  # classes by which a count that is given may exceed it, in any case
@@ -37,30 +36,45 @@ def first_guess(images: int) -> int:
     return max(2, min(round(math.sqrt(images / 2)), 200))
 
 
-class FrozenClustering:
-    """Nothing is computed until it is asked for, and only the main rank asks."""
+class Pile(NamedTuple):
+    """Labelled and unlabelled items together."""
+
+    features: np.ndarray  # [n, F] centred
+    labels: np.ndarray  # [n] a person's, or -1
+    hints: np.ndarray  # [n] those, and the sure members of an earlier round's clusters
+    groups: np.ndarray  # [n]
+    drawn: np.ndarray  # [n] booleans; false for an item that is there only to place its class
+
+
+class Clustering:
+    """Nothing is computed until it is asked for."""
 
     def __init__(
         self,
-        sample: Sample,
-        middle_blocks: tuple[int, ...],
+        pile: Pile,
         *,
         find_bursts: bool,
         chance_unevenness: float,
         seed: int,
     ) -> None:
-        self.sample, self.middle_blocks = sample, middle_blocks
+        self.pile = pile
+        self.features = pile.features
         self._find_bursts, self._chance, self._seed = find_bursts, chance_unevenness, seed
-        self._known = int(sample.hints.max()) + 1
+        self._known = int(pile.hints.max()) + 1
         self._sizes: dict[int, Sizes] = {}
         self._sorted: dict[tuple[int, bool, bool], Partition] = {}
 
-    def count(self) -> ClassCount:
+    @property
+    def can_count(self) -> bool:
+        """False if classes are labelled, but none in two groups."""
+        return not self._known or can_count(self._units[2]) or (self._units[2] >= 0).all()
+
+    def count(self) -> CountEstimate:
         """The clusters that the pile needs. Every known cluster is among them."""
         if not self._known:
-            return ClassCount(classes=first_guess(len(self._units[0])), score_name="", curve=())
+            return CountEstimate(first_guess(len(self._units[0])))
         count = self._even_count or self._enough()
-        return self._census.estimate.model_copy(update={"classes": count})
+        return self._census.estimate._replace(classes=count)
 
     def partition(self, count: int) -> Partition:
         """Into `count` clusters at most. Those that nothing supports stay empty."""
@@ -76,7 +90,7 @@ class FrozenClustering:
 
     def sizes(self, count: int) -> Sizes:
         if count not in self._sizes:
-            arrays = map(torch.from_numpy, (self.points, self.sample.hints, self.sample.drawn))
+            arrays = (self.points, self.pile.hints, self.pile.drawn)
             self._sizes[count] = estimate_sizes(
                 *arrays, known=self._known, classes=count, seed=self._seed
             )
@@ -84,29 +98,24 @@ class FrozenClustering:
 
     def kmeans(self, points: np.ndarray, count: int, among: np.ndarray | bool = True) -> np.ndarray:
         """Semi-supervised k-means on some images. The rest go to the likeliest known class."""
-        hints = self.sample.hints
+        hints = self.pile.hints
         among, clusters = among | (hints >= 0), np.zeros(len(hints), int)
         if not among.all():
             clusters = group_means(ridge_scores(self.features, hints), self.pools).argmax(axis=1)
-        pooled = torch.from_numpy(unit(group_means(points, self.pools))[among])
-        held = torch.from_numpy(hints[among])
-        clusters[among] = semi_supervised_kmeans(pooled, held, count, seed=self._seed)[1].numpy()
+        pooled = unit(group_means(points, self.pools))[among]
+        clusters[among] = kmeans(pooled, count, labels=hints[among], seed=self._seed).clusters
         return clusters
-
-    @cached_property
-    def features(self) -> np.ndarray:
-        return self.sample.features(self.middle_blocks)
 
     @cached_property
     def groups(self) -> np.ndarray:
         if not self._find_bursts:
-            return self.sample.groups
-        return with_look_alikes(unit(self.features), self.sample.groups, self.sample.labels)
+            return self.pile.groups
+        return with_look_alikes(unit(self.features), self.pile.groups, self.pile.labels)
 
     @cached_property
     def pooled(self) -> bool:
         """Whether a group's images are of one class, and so are judged by their mean."""
-        return show_one_thing(unit(self.features), self.groups, self.sample.labels)
+        return show_one_thing(unit(self.features), self.groups, self.pile.labels)
 
     @cached_property
     def pools(self) -> np.ndarray:
@@ -114,7 +123,7 @@ class FrozenClustering:
 
     @cached_property
     def metric(self) -> Affine:
-        return whitening(self.features, self.groups, self.sample.labels)
+        return fit_whitening(self.features, self.groups, self.pile.labels)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -123,7 +132,7 @@ class FrozenClustering:
     def _sort(self, count: int, *, even: bool = False, novel_only: bool = False) -> Partition:
         if (key := (count, even, novel_only)) not in self._sorted:
             start = self.kmeans(self.points, count, self._novel if novel_only else True)
-            fit = fit_discriminant(self.points, start, self.sample.hints, self.pools, count, SHRINK)
+            fit = fit_discriminant(self.points, start, self.pile.hints, self.pools, count, SHRINK)
             self._sorted[key] = Partition(fit.clusters, count, even)
         return self._sorted[key]
 
@@ -154,13 +163,13 @@ class FrozenClustering:
         if not 0 < self._known < estimate:
             return None
         images = self.sizes(estimate).images
-        count = round(float(images.sum() / images[: self._known].mean().clamp_min(1)))
+        count = round(float(images.sum() / images[: self._known].mean().clip(1)))
         near = count > self._known and abs(count - estimate) <= DOUBT * estimate
         return count if near and self._looks_even(count) else None
 
     @cached_property
     def _novel(self) -> np.ndarray:
-        return (self._census.chances > NOVEL) & (self.sample.hints < 0)
+        return (self._census.chances > NOVEL) & (self.pile.hints < 0)
 
     @cached_property
     def _census(self) -> Census:
@@ -170,9 +179,9 @@ class FrozenClustering:
         drew the labelled images together, each class's fringe would look new.
         """
         first, members, labels = self._units
-        points = unit(whitening(self.features, self.groups)(self.features))
+        points = unit(fit_whitening(self.features, self.groups)(self.features))
         units = unit(group_means(points, self.pools))[first]
-        hints, carried = self.sample.hints, np.full(len(first), -1)
+        hints, carried = self.pile.hints, np.full(len(first), -1)
         np.maximum.at(carried, members, np.where(np.isin(hints, labels), -1, hints))
         count, chances = take_census(units, labels, self.groups[first], carried, seed=self._seed)
         return Census(count, chances[members])
@@ -182,7 +191,7 @@ class FrozenClustering:
         """Each pool's first image, each image's pool, and each pool's label."""
         _, first, members = np.unique(self.pools, return_index=True, return_inverse=True)
         labels = np.full(len(first), -1)
-        np.maximum.at(labels, members, self.sample.labels)
+        np.maximum.at(labels, members, self.pile.labels)
         return first, members, labels
 
     @property

@@ -1,7 +1,7 @@
 import numpy as np
 
+from newkind.features.lda import fit_discriminant
 from newkind.runs.accuracy import matched
-from newkind.trainer.clustering.discriminant import fit_discriminant
 from tests.runs.synthetic import blobs
 
 

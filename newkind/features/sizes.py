@@ -3,24 +3,23 @@
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from newkind.trainer.clustering.kmeans import semi_supervised_kmeans
+from newkind.features.kmeans import kmeans
 
 SPARE = 2  # centres for each new class; with only one, old classes take in those that got none
 
 
 class Sizes(NamedTuple):
-    images: Tensor  # [K] in each class. The new ones share their total evenly.
+    images: np.ndarray  # [K] in each class. The new ones share their total evenly.
     known: int  # the first classes; the rest are new
     unevenness: float  # about 0.1 for equal classes, and 0.5 for a tail of 10 to 1
 
 
 def estimate_sizes(
-    features: Tensor,
-    labels: Tensor,
-    counted: Tensor,
+    features: np.ndarray,
+    labels: np.ndarray,
+    counted: np.ndarray,
     *,
     known: int,
     classes: int,
@@ -37,12 +36,12 @@ def estimate_sizes(
         classes: known and new together.
     """
     new = classes - known
-    _, clusters = semi_supervised_kmeans(features, labels, known + SPARE * new, seed=seed, starts=1)
-    old = torch.bincount(clusters[counted], minlength=known)[:known].float()
+    clusters = kmeans(features, known + SPARE * new, labels=labels, seed=seed, starts=1).clusters
+    old = np.bincount(clusters[counted], minlength=known)[:known].astype(np.float32)
     mean_old = max(float(old.mean()), 1.0)
     mean_new = float(counted.sum() - old.sum()) / new if new else mean_old
 
     # Counts of equally common classes still vary, by as much as their mean.
-    spread = math.sqrt(max(float(old.var(correction=0)) - mean_old, 0)) / mean_old
+    spread = math.sqrt(max(float(old.var()) - mean_old, 0)) / mean_old
     gap = abs(math.log((mean_new + 1) / (mean_old + 1)))
-    return Sizes(torch.cat([old, torch.full((new,), mean_new)]), known, math.hypot(spread, gap))
+    return Sizes(np.append(old, np.full(new, mean_new, np.float32)), known, math.hypot(spread, gap))

@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
-from newkind.runs.geometry import unit
+from newkind.features.vectors import unit
 
 NEIGHBOURS = 12
 CROWD = 400  # points that may have one neighbour in common

@@ -1,14 +1,11 @@
 import numpy as np
 import pytest
-import torch
 
-from newkind.core.errors import UserError
-from newkind.runs.geometry import nearest
-from newkind.trainer.clustering import count as count_module
-from newkind.trainer.clustering import hierarchy
-from newkind.trainer.clustering.count_baseline import estimate_by_labelled_accuracy
+from newkind.features import count as count_module
+from newkind.features import hierarchy
+from newkind.features.neighbours import knn_within
+from tests.features.samples import clustering
 from tests.runs.synthetic import blobs, unit
-from tests.trainer.clustering.samples import clustering
 
 
 @pytest.fixture(autouse=True)
@@ -79,13 +76,12 @@ def test_identical_images_and_an_empty_pile_hold_no_new_class():
 
 def test_one_label_a_class_cannot_say_what_a_class_is():
     features, *_ = blobs([10, 10], old=0)
-    with pytest.raises(UserError, match="--classes"):
-        count(features, np.array([0, 1] + [-1] * 18))
+    assert not clustering(features, np.array([0, 1] + [-1] * 18)).can_count
 
 
 def test_the_tree_is_that_of_merging_the_strongest_pair_again_and_again():
     points = blobs([20, 20], old=0, noise=3)[0]
-    neighbours = nearest(points, 12, np.arange(40))
+    neighbours = knn_within(points, 12).indices
     weights = hierarchy._graph(neighbours, np.random.default_rng(1)).toarray()
     tree = hierarchy.grow_tree(points, neighbours, np.random.default_rng(1))
 
@@ -105,17 +101,10 @@ def test_the_tree_is_that_of_merging_the_strongest_pair_again_and_again():
 
 def test_a_graph_in_many_parts_with_tied_edges_still_gives_one_whole_tree():
     points = blobs([2] * 150, old=0, noise=0.05)[0]
-    tree = hierarchy.grow_tree(points, nearest(points, 1, np.arange(300)), np.random.default_rng(0))
+    tree = hierarchy.grow_tree(points, knn_within(points, 1).indices, np.random.default_rng(0))
     assert sorted(tree.merges.ravel()) == list(range(598))
     assert tree.totals(np.ones((300, 1)))[-1] == 300
     assert (np.diff(tree.heights) >= 0).all()
-
-
-def test_the_baseline_climbs_towards_the_count_at_which_kmeans_sorts_the_labelled_images():
-    features, _, truth = blobs([10] * 6, old=6, noise=0.2)
-    estimate = estimate_by_labelled_accuracy(*map(torch.from_numpy, (features, truth)), seed=0)
-    assert 6 <= estimate.classes < 10  # of 6 to 30; Brent's method stalls on whole numbers
-    assert dict(estimate.curve)[estimate.classes] == max(score for _, score in estimate.curve)
 
 
 def test_a_crowd_of_copies_merges_in_few_rounds(monkeypatch):
@@ -123,5 +112,5 @@ def test_a_crowd_of_copies_merges_in_few_rounds(monkeypatch):
     monkeypatch.setattr(hierarchy, "_mutual_best", lambda *a: rounds.append(1) or merge(*a))
     monkeypatch.setattr(hierarchy, "CROWD", 50)
     points = blobs([30] * 5, old=0)[0][[*range(150), *[0] * 1000]]
-    hierarchy.grow_tree(points, nearest(points, 12, np.arange(1150)), np.random.default_rng(0))
+    hierarchy.grow_tree(points, knn_within(points, 12).indices, np.random.default_rng(0))
     assert len(rounds) < 50

@@ -1,0 +1,70 @@
+"""Ridge regression, and its leave-one-out predictions, which have a closed form."""
+
+import numpy as np
+
+from newkind.features.vectors import Floats, Groups, Labels, Points, one_hot
+
+RELATIVE_ALPHA = 0.2  # the usual penalty, in units of a centred point's mean squared length
+
+
+def fit_ridge(
+    points: Points, targets: Floats, *, alpha: float, weights: Floats | None = None
+) -> Floats:
+    """[D, C] the coefficients for `targets` [n, C]. There is no intercept."""
+    weighted = points if weights is None else points * weights[:, None]
+    return np.linalg.solve(_penalised(weighted.T @ points, alpha), weighted.T @ targets)
+
+
+def leave_group_out(
+    points: Points,
+    targets: Floats,
+    *,
+    alpha: float,
+    weights: Floats | None = None,
+    groups: Groups | None = None,
+) -> Floats:
+    """[n, C] each point's prediction by a ridge that was fitted without its group.
+
+    With the hat matrix H, a group's residuals without it are (I - H_gg)^-1 times its residuals
+    in the whole fit. Without `groups`, each point is left out alone.
+    """
+    weighted = points if weights is None else points * weights[:, None]
+    if len(points) < points.shape[1]:  # the same matrix from the smaller system
+        left = np.linalg.solve(_penalised(points @ weighted.T, alpha), points)
+    else:
+        left = points @ np.linalg.inv(_penalised(weighted.T @ points, alpha))
+    # H is left @ weighted.T, which is never built whole.
+    residuals = targets - left @ (weighted.T @ targets)
+    leverage = (left * weighted).sum(axis=1)
+    held_out = residuals / (1 - leverage[:, None])
+    if groups is not None:
+        order = np.argsort(groups, kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            if len(members) > 1:
+                block = np.eye(len(members)) - left[members] @ weighted[members].T
+                held_out[members] = np.linalg.solve(block, residuals[members])
+    return targets - held_out
+
+
+def ridge_scores(points: Points, labels: Labels) -> Floats:
+    """[n, C] each point's score for each labelled class: near 1 in the class, near 0 outside it.
+
+    Each class weighs the same, since its number of labels says little about its size in the pile.
+    """
+    labelled = points[labels >= 0]
+    classes = labels[labels >= 0]
+    weights = 1 / np.bincount(classes)[classes]
+    weights = (weights / weights.mean()).astype(np.float32)
+    targets = one_hot(classes, classes.max() + 1)
+
+    mean = np.average(labelled, axis=0, weights=weights)
+    intercept = np.average(targets, axis=0, weights=weights)
+    centred = labelled - mean
+    squared_length = np.average(np.square(centred).sum(axis=1), weights=weights)
+    alpha = RELATIVE_ALPHA * squared_length + 1e-6
+    coefficients = fit_ridge(centred, targets - intercept, alpha=alpha, weights=weights)
+    return (points - mean) @ coefficients + intercept
+
+
+def _penalised(gram: Floats, alpha: float) -> Floats:
+    return gram + alpha * np.eye(len(gram), dtype=gram.dtype)

@@ -1,0 +1,25 @@
+"""The sample as its frozen features sort it. Training starts from this."""
+
+from newkind.features.clustering import Clustering, Pile
+from newkind.trainer.prepare.sample import Sample
+
+
+class FrozenClustering(Clustering):
+    """Nothing is computed until it is asked for, and only the main rank asks."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        middle_blocks: tuple[int, ...],
+        *,
+        find_bursts: bool,
+        chance_unevenness: float,
+        seed: int,
+    ) -> None:
+        features = sample.features(middle_blocks)
+        pile = Pile(features, sample.labels, sample.hints, sample.groups, sample.drawn)
+        super().__init__(
+            pile, find_bursts=find_bursts, chance_unevenness=chance_unevenness, seed=seed
+        )
+        self.sample = sample
+        self.middle_blocks = middle_blocks
