@@ -1,0 +1,47 @@
+"""The `review` command. It needs no torch."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def review(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 3100,
+    token: Annotated[
+        str | None, typer.Option(envvar="NEWKIND_REVIEW_TOKEN", help="Require this token.")
+    ] = None,
+    shards: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
+    ] = None,
+    corrections: Annotated[
+        Path | None,
+        typer.Option("--import", metavar="CSV", help="Take decisions from a file, and stop."),
+    ] = None,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Publish the decisions so far, and stop.")
+    ] = False,
+) -> None:
+    """Look through a run in the browser, put it right, and publish it to the model."""
+    from newkind.core.progress import log_to_stdout
+    from newkind.core.tables import read_table
+    from newkind.review import publish as publishing
+    from newkind.review.app.server import serve
+    from newkind.review.corrections import COLUMNS, OPTIONAL, import_rows
+    from newkind.review.report.page import shards_if_there
+    from newkind.review.session import Review
+
+    log_to_stdout()
+    session = Review(run)
+    dataset = shards_if_there(session.results, shards)
+    if corrections is not None:
+        print(import_rows(session, read_table(corrections, COLUMNS, OPTIONAL), str(corrections)))
+    if publish:
+        print(f"Published. The model is now {publishing.publish(session, dataset).id}.")
+    if corrections is None and not publish:
+        serve(session, dataset, host, port, token)
