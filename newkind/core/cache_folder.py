@@ -11,13 +11,14 @@ from pathlib import Path
 
 import filelock
 
+from newkind.core.overwrite import json_with
+
 DESCRIPTION = "views.json"
-SPOOL = "spool"  # where the first release kept copies of remote shards
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The views made by one backbone with one preprocessing, or the spool."""
+    """The views made by one backbone with one preprocessing."""
 
     folder: Path
     title: str
@@ -52,12 +53,14 @@ def cache_root(configured: str | Path | None = None) -> Path:
 
 def entries(root: Path) -> list[Entry]:
     """Only folders that describe themselves count, so clearing never touches anything else."""
+    is_ours = json_with("backbone", "preprocessing")
     found = []
     for file in sorted(root.glob(f"views/*/{DESCRIPTION}")):
-        key = json.loads(file.read_bytes())
-        found.append(Entry(file.parent, f"{key['backbone']} at {key['preprocessing']['size']} px"))
-    if (root / SPOOL).is_dir():
-        found.append(Entry(root / SPOOL, "copies of remote shards"))
+        with suppress(ValueError):  # another program's views.json
+            if is_ours(file):
+                key = json.loads(file.read_bytes())
+                title = f"{key['backbone']} at {key['preprocessing']['size']} px"
+                found.append(Entry(file.parent, title))
     return found
 
 
