@@ -182,7 +182,7 @@ def whole_job(setup: Setup) -> str:
     """A tiny run in bf16 through DeepSpeed's launcher, from packing to export."""
     from newkind.datasets.packing import pack
     from newkind.trainer.config.loading import build_config
-    from newkind.trainer.runtime.launch import run_launcher
+    from newkind.trainer.launch import run_launcher
     from tests import tiny
 
     scratch = setup.scratch

@@ -61,7 +61,7 @@ def stepper(
     with torch.no_grad():
         for ids in owned.split(8192):
             features = unit(torch.rand(len(ids), tail.width, device=device) - 0.5)
-            trainer.memory.write_banks(ids, features, student.classifier(features))
+            trainer.memory.fill_banks(ids, features, student.classifier(features))
     labels = torch.where(owned % 2 == 0, owned % (CLASSES // 2), -1)
     weights = torch.ones(batch_size, device=device)
 

@@ -23,8 +23,8 @@ from newkind.datasets.packing import pack
 from newkind.features.kmeans import kmeans
 from newkind.features.vectors import group_means
 from newkind.runs.accuracy import matched_accuracy
-from newkind.runs.evaluate import read_truth
 from newkind.runs.training_set import TrainingSet
+from newkind.runs.truth import read_truth
 from newkind.trainer import assembly
 from newkind.trainer.config.loading import build_config, updated
 from newkind.trainer.config.objective import Objective
@@ -97,6 +97,8 @@ class Trial:
         values = {
             "data.shards": str(work / "shards" / self.images.name),
             "data.cached_views": self.images.views,
+            "data.framing": "centre",
+            "data.flip": True,
             "model.image_size": self.images.pixels,
             "objective.recipe": "simgcd" if self.method in BASELINES else self.method,
             "train.seed": self.seed,
@@ -118,7 +120,7 @@ class Trial:
             if self.count is not None:
                 given = round(self.count * (int(classes[rows].max()) + 1))
                 config = updated(config, {"model.classes": given})
-            found, count = (self._clustered if self.method in BASELINES else _trained)(
+            found, count = (self._clustered if self.method in BASELINES else trained)(
                 config, data, world
             )
 
@@ -159,8 +161,8 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:
-    """The stages of `pipeline.learn`, up to the classifier."""
+def trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:
+    """The stages of `pipeline.learn`, up to the classifier: the pile's clusters, and the count."""
     config, (prefix, tail) = auto.choose_view(config, data, world)
     feed = auto.choose_feed(config, data, prefix, world)
     feed.prepare(world)

@@ -79,8 +79,8 @@ def discover(
     log.info(summary(manifest, asked.data.shards))
 
     # Only now, so that a mistake in the arguments shows without a wait for torch.
+    from newkind.trainer.launch import launch, machine_ranks
     from newkind.trainer.prepare import plan
-    from newkind.trainer.runtime.launch import launch, machine_ranks
 
     ranks = machine_ranks()
     fitting = plan.fitting_settings(Dataset(asked.data.shards), gpus=ranks * plan.has_gpu())

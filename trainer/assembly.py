@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from newkind.runs.training_set import TrainingSet
+from newkind.trainer.accuracy_log import accuracy_log
 from newkind.trainer.cipr.regrouping import regroup
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
@@ -19,7 +20,6 @@ from newkind.trainer.objective.terms import needs
 from newkind.trainer.prepare import start
 from newkind.trainer.prepare.auto import should_compile
 from newkind.trainer.prepare.frozen import FrozenClustering
-from newkind.trainer.runtime.accuracy_log import accuracy_log
 from newkind.trainer.runtime.checkpoint import Checkpoint, Checkpointer
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import DeepSpeedEngine, Engine, is_launched
@@ -53,7 +53,8 @@ def build_trainer(
         )
     )
     trainer = _trainer(config, data, feed, _student(config, tail, prototypes), world)
-    start.set_prior(trainer.memory, origin, count, objective, len(data.rows), world)
+    if objective.is_anchored:
+        trainer.memory.set_prior(world.wait_for_main(lambda: start.anchored_sizes(origin, count)))
     regroup(trainer, data, feed)
     start.fill_banks(trainer.memory, trainer.student, feed, world)
     return trainer

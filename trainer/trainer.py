@@ -11,9 +11,10 @@ from newkind.core.errors import UserError
 from newkind.core.progress import progress
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.data.feed import Batch, to_device
-from newkind.trainer.memory.memory import Lookup, Memory
+from newkind.trainer.memory.memory import Memory
 from newkind.trainer.model.network import Outputs
 from newkind.trainer.objective import terms
+from newkind.trainer.objective.lookup import Lookup
 from newkind.trainer.runtime.capture import captured
 from newkind.trainer.runtime.checkpoint import Checkpointer, prefixed, under
 from newkind.trainer.runtime.distributed import World
@@ -74,7 +75,6 @@ class Trainer:
 
                 if self.step % self._steps_per_epoch == 0:
                     monitor.after_epoch(self.step, after_epoch())
-                    self.memory.prior.follow(self.stats.sizes())
                     self.stats.reset()
                 if stop or due or self.step == self.total_steps:
                     checkpoints.save(self.step, self.state_dict(), monitor.history)
@@ -115,7 +115,7 @@ class Trainer:
         own = slice(self.world.rank * len(batch.ids), (self.world.rank + 1) * len(batch.ids))
         self.memory.update(lookup, outputs, ids, own)
         logits = outputs.cosines[0].detach() / self.objective.student_temperature
-        self.stats.add(values, logits.softmax(dim=-1), labels, weights)
+        self.stats.add(values, logits.softmax(dim=-1), labels)
         self.step += 1
         return values, raised
 
@@ -126,7 +126,7 @@ class Trainer:
             prefixed("student", self.student.state_dict())
             | prefixed("momentum", self.engine.momenta())
             | prefixed("memory", self.memory.shared_state())
-            | prefixed("tally", self.stats.state)
+            | prefixed("epoch_stats", self.stats.state)
             | prefixed("bank", banks.state() | {"ids": banks.ids} if banks else {})
         )
 
@@ -134,7 +134,7 @@ class Trainer:
         """Load all but the weights, which ZeRO needs before the engine starts."""
         self.engine.load_momenta(under("momentum", state))
         self.memory.load_shared_state(under("memory", state))
-        for name, tensor in under("tally", state).items():
+        for name, tensor in under("epoch_stats", state).items():
             self.stats.state[name].copy_(tensor)
         if banks := self.memory.banks:
             rows = {name: rows.to(self.world.device) for name, rows in under("bank", state).items()}

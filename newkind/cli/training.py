@@ -73,7 +73,7 @@ def train(
     from newkind.trainer.config.loading import load_config
 
     loaded = load_config(config, overrides or ())  # before torch, so that a slip shows at once
-    from newkind.trainer.runtime.launch import launch
+    from newkind.trainer.launch import launch
 
     log_to_stdout()
     launch(loaded)

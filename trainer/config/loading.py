@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from pydantic.fields import FieldInfo
 
 from newkind.core.errors import UserError
 from newkind.runs.folder import CONFIG, RunFolder
+from newkind.trainer.config.migration import RETIRED_KEYS, drop_retired_keys, migrate_run_config
 from newkind.trainer.config.objective import RECIPES, with_recipe, without_recipe
 from newkind.trainer.config.schema import Config
 
 MAX_FILE_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
 
 
 def updated(config: Config, values: Mapping[str, Any]) -> Config:
@@ -24,17 +28,23 @@ def updated(config: Config, values: Mapping[str, Any]) -> Config:
 
 def load_config(file: Path, overrides: Iterable[str] = ()) -> Config:
     tree = _read(file)
-    return build_config(tree, _moved(tree, file) | parse_overrides(overrides))
+    run = RunFolder(file.parent)
+    if file.name == CONFIG and run.is_run and "output" in tree:
+        migrate_run_config(tree, run.record().format_version)
+        return build_config(tree, _paths_after_move(tree, run.path) | parse_overrides(overrides))
+    if retired := drop_retired_keys(tree):
+        log.warning("Remove %s from %s: this release has no such keys.", ", ".join(retired), file)
+    return build_config(tree, parse_overrides(overrides))
 
 
-def _moved(tree: dict[str, Any], file: Path) -> dict[str, Any]:
-    """A run's own config means the folder that it lies in, though that was copied or moved."""
-    if file.name != CONFIG or not RunFolder(file.parent).is_run or "output" not in tree:
-        return {}
-    shards, before = Path(str(tree.get("data", {}).get("shards"))), str(tree["output"])
-    inside = shards.is_relative_to(before)
-    moved = {"data.shards": str(file.parent / shards.relative_to(before))} if inside else {}
-    return moved | {"output": str(file.parent)}
+def _paths_after_move(tree: dict[str, Any], run: Path) -> dict[str, Any]:
+    """A run's own config means the folder that it is in, even if that was copied or moved."""
+    paths = {"output": str(run)}
+    shards = Path(str(tree["data"].get("shards")))
+    saved_output = str(tree["output"])
+    if shards.is_relative_to(saved_output):
+        paths["data.shards"] = str(run / shards.relative_to(saved_output))
+    return paths
 
 
 def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
@@ -61,7 +71,8 @@ def build_config(tree: Mapping[str, Any], overrides: Mapping[str, Any] | None = 
         *sections, name = key.split(".")
         place = nested
         for section in sections:
-            if not isinstance(place := place.setdefault(section, {}), dict):
+            place = place.setdefault(section, {})
+            if not isinstance(place, dict):
                 raise UserError(f"Cannot set {key}: {section} is a value, not a section.")
         place[name] = value
     nested.setdefault("data", {})
@@ -100,7 +111,8 @@ def _is_sound(objective: Any) -> bool:
     """Whether a recipe can be applied to the section. If not, validation says what is wrong."""
     if not isinstance(objective, dict) or not isinstance(objective.get("weights", {}), dict):
         return False
-    if (recipe := objective.get("recipe", "full")) not in list(RECIPES):
+    recipe = objective.get("recipe", "full")
+    if recipe not in list(RECIPES):  # a list, since the value may not be hashable
         raise UserError(f"objective.recipe is {recipe!r}. Choose from {', '.join(RECIPES)}.")
     return True
 
@@ -111,7 +123,9 @@ def _describe(error: ValidationError) -> str:
     for problem in error.errors():
         parts = [str(part) for part in problem["loc"]]
         key = ".".join(parts)
-        if problem["type"] == "extra_forbidden":
+        if key in RETIRED_KEYS:
+            problems[key] = f"{key} no longer exists. Remove it; CHANGELOG.md says what changed."
+        elif problem["type"] == "extra_forbidden":
             problems[key] = f"{key} is not a config key.{suggestion(key, FIELDS)}"
         elif problem["type"] == "missing":
             problems[key] = f"{key} is missing. Add it to the config, or use --set {key}=..."

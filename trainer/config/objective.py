@@ -47,10 +47,6 @@ class Objective(Section):
     """DeGCD: k, the memory bank's nearest rows."""
     bank_momentum: Share = 0.99
     """DeGCD: of the memory banks' rows."""
-    forward_calibration: bool = True
-    """DeGCD: calibrate by KL(neighbours || prediction), and not the reverse."""
-    class_contrast: bool = True
-    """DeGCD: the debiased contrast tells classes apart, and not images."""
     mixing_beta: Positive = 0.5
     """DeGCD: of the Gamma distribution that mixes the two heads."""
     debiased_temperature: Positive = 0.1
@@ -58,36 +54,49 @@ class Objective(Section):
     alignment_threshold: Share = 0.95
     """DeGCD: the confidence from which a prediction becomes a pseudo-label."""
 
+    ramp: bool = True
+    """DeGCD: its terms' weights grow from 0 over the run. `false` is the paper as printed."""
+    plain_momentum: bool = False
+    """DeGCD: `true` updates the banks as Eq. 6 is printed. By default a row is a bias-corrected
+    average of what training wrote."""
+    forward_calibration: bool = True
+    """DeGCD: calibrate by KL(neighbours, prediction). `false` is the reverse, as Eq. 10 is
+    printed."""
+    clamp_mixing: bool = True
+    """DeGCD: the mixing factor is at most 1. `false` is Eq. 11 as printed."""
+    contrast_on_logits: bool = False
+    """DeGCD: `true` contrasts the images' logits, as Eq. 12 is printed. By default the classes'
+    probabilities are contrasted."""
+    align_to_labels: bool = True
+    """DeGCD: alignment uses a labelled image's label. `false` uses only pseudo-labels, as Eq. 14 is
+    printed."""
+
     cluster_temperature: Positive = 0.12
     """CiPR: of the contrastive loss on its clusters."""
 
     kmeans_start: bool = False
     """Start the prototypes from semi-supervised k-means."""
-    whitened_start: bool = False
-    """Before k-means, flatten the directions in which near neighbours differ."""
     prototype_norm: Positive = 0.6
     """Of their raw weights at the start, which sets their effective learning rate."""
     undo_sampling: bool = False
     """Weight the mean prediction by the inverse of each image's sampling rate."""
     mean_images_per_class: Amount = 0.0
     """The span of the running mean prediction; 0 is one batch."""
-    anchored_prior: bool = False
-    """On [unequal classes](objective.md#unequal-classes), aim the mean prediction at the sizes that
-    the frozen features give, throughout."""
     prior_power: Share = 0.0
-    """0 insists on even sizes. Without `anchored_prior`, the mean prediction aims at last epoch's
-    cluster sizes to at most this power."""
-    chance_unevenness: Amount = 0.0
-    """The unevenness up to which classes count as equal; 0 always follows the sizes."""
-    new_reserve: Share = 0.0
-    """Without `anchored_prior`, the share of their estimated images that the new classes keep."""
+    """0 fills all clusters evenly, as the papers do. With any other value, clusters of
+    [unequal classes](method.md) keep the sizes that the frozen features give."""
     readout: bool = False
-    """Serve a [classifier on frozen and trained features](objective.md#the-readout), in place of
+    """Serve a [classifier on frozen and trained features](method.md), in place of
     the prototypes that training ends with."""
 
     @property
     def is_anchored(self) -> bool:
-        return self.anchored_prior and self.prior_power > 0
+        """Whether the frozen features decide how many clusters train, and their sizes."""
+        return self.prior_power > 0
+
+    @property
+    def chance_unevenness(self) -> float:
+        return 0.2
 
     @model_validator(mode="after")
     def _queue_can_answer(self) -> Self:
@@ -118,15 +127,11 @@ RECIPES: dict[str, dict[str, Any]] = {
     "full": {
         "weights": _AMEND | _DEGCD | {"entropy": 2.6},
         "kmeans_start": True,
-        "whitened_start": True,
         "undo_sampling": True,
         "mean_images_per_class": 12.8,
         "neighbour_temperature": 0.2,
-        "anchored_prior": True,
         "readout": True,
         "prior_power": 0.9,
-        "chance_unevenness": 0.2,
-        "new_reserve": 0.4,
     },
 }
 

@@ -4,9 +4,9 @@ import json
 
 from pydantic.fields import FieldInfo
 
+from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import FIELDS
 from newkind.trainer.config.objective import RECIPES
-from newkind.trainer.prepare.saved import FREE_KEYS
 
 _OPENING = """\
 # Configuration

@@ -38,7 +38,8 @@ def fit_readout(
     """
     sample, count = frozen.sample, len(prototypes)
     before = frozen.partition(count)
-    used, even = (before.used, before.even) if anchored else (count, False)
+    used = int(prototypes.any(axis=1).sum())  # spare clusters were not trained, and come last
+    even = anchored and before.even
     clusters = (group_means(trained, frozen.pools) @ prototypes[:used].T).argmax(axis=1)
     if anchored:
         clusters = _with_lost_clusters(clusters, before.clusters, count)

@@ -24,15 +24,19 @@ class Banks:
         momentum: float,
         world: World,
         groups: Tensor | None = None,
+        plain_momentum: bool = False,
     ) -> None:
         """ids: [n], ascending: the images that this rank owns; groups: [n], if they have any."""
         self._groups = ids if groups is None else groups
-        self.ids, self._momentum, self._world = ids, momentum, world
+        self.ids = ids
+        self._momentum = momentum
+        self._plain_momentum = plain_momentum
+        self._world = world
         # M is kept as direction and length, so that searching it is a plain dot product.
         self.directions = torch.zeros(len(ids), width, device=ids.device)
         self.lengths = torch.zeros(len(ids), device=ids.device)
         self.predictions = torch.zeros(len(ids), classes, device=ids.device)
-        self.writes = torch.zeros(len(ids), device=ids.device)
+        self.writes = torch.zeros(len(ids), device=ids.device)  # by training, not by `fill`
         # Tensor cores want 16 bits, in which a step of 1% would be rounded away; hence a copy.
         self._searched = self.directions.half() if ids.is_cuda else self.directions
         most = max(GPU_ROWS if ids.is_cuda else CPU_ROWS, ROWS_A_CLASS * classes)
@@ -43,23 +47,30 @@ class Banks:
         """In a large bank, each step searches every n-th row, and n steps search them all."""
         self._part = slice(step % self._stride, None, self._stride)
 
-    def write(self, ids: Tensor, embeddings: Tensor, predictions: Tensor) -> None:
-        """Average in values for this rank's own images: [b], [b, D] and [b, K].
+    def fill(self, ids: Tensor, embeddings: Tensor, predictions: Tensor) -> None:
+        """Set rows of this rank's own images: [b], [b, D] and [b, K]."""
+        rows = {
+            "directions": F.normalize(embeddings, dim=-1),
+            "lengths": embeddings.norm(dim=-1),
+            "predictions": predictions,
+        }
+        self.load(ids, rows)
 
-        A row is written about once an epoch, so a plain momentum of 0.99 would keep its first
-        value for most of a run. The average is corrected for that bias, as Adam's is.
+    def write(self, ids: Tensor, embeddings: Tensor, predictions: Tensor) -> None:
+        """Average a step's values into those rows.
+
+        A row is written about once an epoch, so a plain momentum of 0.99 would keep the untrained
+        model's fill for most of a run. The average is corrected for that bias, as Adam's is:
+        the first write replaces the fill.
         """
         slots = torch.searchsorted(self.ids, ids)
         self.writes[slots] += 1
-        rate = ((1 - self._momentum) / (1 - self._momentum ** self.writes[slots]))[:, None]
-        mean = (self.directions[slots] * self.lengths[slots, None]).lerp(embeddings, rate)
-        self.load(
-            ids,
-            {
-                "directions": F.normalize(mean, dim=-1),
-                "lengths": mean.norm(dim=-1),
-                "predictions": self.predictions[slots].lerp(predictions, rate),
-            },
+        rate = torch.full_like(self.writes[slots, None], 1 - self._momentum)
+        if not self._plain_momentum:
+            rate /= 1 - self._momentum ** self.writes[slots, None]
+        stored = self.directions[slots] * self.lengths[slots, None]
+        self.fill(
+            ids, stored.lerp(embeddings, rate), self.predictions[slots].lerp(predictions, rate)
         )
 
     def nearest(self, queries: Tensor, exclude: Tensor, k: int) -> Tensor:
@@ -72,9 +83,8 @@ class Banks:
         ids = torch.where(slots >= 0, self.ids[self._part][slots], -1)
         if self._world.size == 1:
             return ids
-        scores, ids = (
-            self._world.all_gather(part).transpose(0, 1).flatten(1) for part in (scores, ids)
-        )
+        scores = self._world.all_gather(scores).transpose(0, 1).flatten(1)  # [Q, ranks k]
+        ids = self._world.all_gather(ids).transpose(0, 1).flatten(1)
         ids, by_id = ids.sort(dim=1, stable=True)  # so that a tie goes to the lower id, as on one
         best = scores.gather(1, by_id).argsort(dim=1, descending=True, stable=True)[:, :k]
         return ids.gather(1, best)

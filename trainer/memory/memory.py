@@ -1,28 +1,17 @@
 """Everything that one step takes from earlier ones, and leaves for later ones."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
-from newkind.features.sizes import Sizes
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
-from newkind.trainer.memory.prior import Prior
 from newkind.trainer.memory.queue import Queue
 from newkind.trainer.model.network import Outputs, Student
+from newkind.trainer.objective.lookup import Lookup, QueueNeighbours
 from newkind.trainer.objective.simgcd import mean_prediction
 from newkind.trainer.runtime.distributed import World
 
-
-@dataclass(frozen=True)
-class Lookup:
-    batch_mean: Tensor  # [K] this batch's mean prediction, with its gradient
-    running_mean: Tensor  # [K] over the latest batches, this one included
-    prior: Tensor  # [K] what the mean prediction should be
-    queue_neighbours: tuple[Tensor, Tensor] | None  # see Queue.neighbours
-    neighbourhood: Tensor | None  # [2, B, K] the mean prediction of the banks' nearest images
-    clusters: Tensor | None  # [B] each image's cluster in CiPR's hierarchy
+EMPTY_CLUSTER_SIZE = 0.1  # added to each expected size, since 0 has no logarithm
 
 
 class Memory:
@@ -38,9 +27,11 @@ class Memory:
     ) -> None:
         """groups: by image id. No search returns an image of the group that it starts from."""
         self._groups = groups
-        self._objective, self.queue, self.banks = objective, queue, banks
-        self.prior = Prior(classes, device, anchored=objective.is_anchored)
-        self.running_mean = self.prior.shares.clone()
+        self._objective = objective
+        self.queue = queue
+        self.banks = banks
+        self.prior = torch.full((classes,), 1 / classes, device=device)
+        self.running_mean = self.prior.clone()
         self.clusters: Tensor | None = None  # by image id; CiPR's, set anew each epoch
 
     @property
@@ -61,7 +52,7 @@ class Memory:
         return Lookup(
             batch_mean,
             running_mean,
-            self.prior.shares,
+            self.prior,
             self._queue_neighbours(outputs, ids),
             self._neighbourhood(outputs, ids),
             None if self.clusters is None else self.clusters[ids],
@@ -74,44 +65,47 @@ class Memory:
         if self.queue:
             self.queue.write(self._group_of(ids), outputs.projections[0])
         if self.banks:
-            self.write_banks(ids[own], outputs.embeddings[0, own], outputs.cosines[0, own])
+            predictions = self._probabilities(outputs.cosines[0, own])
+            self.banks.write(ids[own], outputs.embeddings[0, own], predictions)
 
-    def write_banks(self, ids: Tensor, embeddings: Tensor, cosines: Tensor) -> None:
+    def fill_banks(self, ids: Tensor, embeddings: Tensor, cosines: Tensor) -> None:
+        """Before the first step, so that every row can be searched."""
         assert self.banks is not None
-        predictions = (cosines / self._objective.student_temperature).softmax(dim=-1)
-        self.banks.write(ids, embeddings, predictions)
+        self.banks.fill(ids, embeddings, self._probabilities(cosines))
 
-    def anchor(self, sizes: Tensor) -> None:
-        self.prior.anchor(sizes)
-        self.running_mean = self.prior.shares.clone()
-
-    def expect(self, sizes: Sizes) -> None:
-        self.prior.expect(sizes, self._objective)
-        self.running_mean = self.prior.shares.clone()
+    def set_prior(self, sizes: Tensor) -> None:
+        """Aim the mean prediction at these cluster sizes, [K], in place of equal ones."""
+        padded = sizes.to(self.prior.device) + EMPTY_CLUSTER_SIZE
+        self.prior = padded / padded.sum()
+        self.running_mean = self.prior.clone()
 
     def shared_state(self) -> dict[str, Tensor]:
         """What is the same on all ranks. The banks are not."""
-        state = {"running_mean": self.running_mean} | self.prior.state()
+        state = {"running_mean": self.running_mean, "prior": self.prior}
         if self.queue:
-            state["queue_vectors"], state["queue_ids"] = self.queue.vectors, self.queue.ids
+            state["queue_vectors"] = self.queue.vectors
+            state["queue_ids"] = self.queue.ids
             state["queue_written"] = torch.tensor(self.queue.written)
         if self.clusters is not None:
-            state["groups"] = self.clusters
+            state["clusters"] = self.clusters
         return state
 
     def load_shared_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.shared_state().items():
             tensor.copy_(state[name])
-        if "groups" in state:
-            self.clusters = state["groups"].to(self.running_mean.device)
+        if "clusters" in state:
+            self.clusters = state["clusters"].to(self.prior.device)
         if self.queue:
             self.queue.written = int(state["queue_written"])
+
+    def _probabilities(self, cosines: Tensor) -> Tensor:
+        return (cosines / self._objective.student_temperature).softmax(dim=-1)
 
     def _group_of(self, ids: Tensor) -> Tensor:
         return ids if self._groups is None else self._groups[ids]
 
     @torch.no_grad()
-    def _queue_neighbours(self, outputs: Outputs, ids: Tensor) -> tuple[Tensor, Tensor] | None:
+    def _queue_neighbours(self, outputs: Outputs, ids: Tensor) -> QueueNeighbours | None:
         objective = self._objective
         if self.queue is None or self.is_filling:
             return None
@@ -145,15 +139,22 @@ def build_memory(
 ) -> Memory:
     """owned: the ids of this rank's images, ascending."""
     classes, width = student.classifier.weight.shape
-    momentum, projection = objective.bank_momentum, student.projection_size
-    own = None if groups is None else groups[owned]
+    own_banks = None
+    if banks:
+        own_banks = Banks(
+            owned,
+            width,
+            classes,
+            momentum=objective.bank_momentum,
+            plain_momentum=objective.plain_momentum,
+            world=world,
+            groups=None if groups is None else groups[owned],
+        )
     return Memory(
         objective,
         classes,
         world.device,
-        queue=Queue(objective.queue_rows, projection, world.device) if queue else None,
-        banks=Banks(owned, width, classes, momentum=momentum, world=world, groups=own)
-        if banks
-        else None,
+        queue=Queue(objective.queue_rows, student.projection_size, world.device) if queue else None,
+        banks=own_banks,
         groups=groups,
     )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from newkind.kernels import top_k
+from newkind.trainer.objective.lookup import QueueNeighbours
 
 
 class Queue:
@@ -19,7 +20,7 @@ class Queue:
         self.ids[slots], self.vectors[slots] = ids[-kept:], vectors[-kept:]
         self.written += kept
 
-    def neighbours(self, queries: Tensor, ids: Tensor, *, n: int, m: int) -> tuple[Tensor, Tensor]:
+    def neighbours(self, queries: Tensor, ids: Tensor, *, n: int, m: int) -> QueueNeighbours:
         """Each view's n nearest rows, [2, B, n, P], and the m nearest of those, [2, B, n m, P].
 
         No search returns a row of the image that it starts from.
@@ -31,7 +32,7 @@ class Queue:
             distinct, place = near.unique(return_inverse=True)
             further = self._nearest(self.vectors[distinct], self.ids[distinct], m)[place]
         shape = (*queries.shape[:2], -1, queries.shape[-1])
-        return (
+        return QueueNeighbours(
             self.vectors.index_select(0, near).view(shape),
             self.vectors.index_select(0, further.flatten()).view(shape),
         )

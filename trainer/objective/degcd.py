@@ -17,31 +17,53 @@ def semantic_calibration(
     """
     own = (cosines / temp).log_softmax(dim=-1)
     theirs = neighbourhood.detach().clamp_min(torch.finfo(cosines.dtype).tiny).log()
-    first, second = (theirs, own) if forward else (own, theirs)
-    return (first.exp() * (first - second)).sum(dim=-1).mean()
+    if forward:
+        return _kl_divergence(theirs, own)
+    return _kl_divergence(own, theirs)
+
+
+def _kl_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
+    return (log_p.exp() * (log_p - log_q)).sum(dim=-1).mean()
 
 
 def mixing_factor(*, beta: float, seed: int, step: int) -> float:
-    """A draw from Gamma(beta, beta) (Eq. 11), the same on all ranks. Above 1 it would not mix."""
-    return min(1.0, float(np.random.default_rng([seed, step]).gamma(beta, 1 / beta)))
+    """A draw from Gamma(beta, beta) (Eq. 11), the same on all ranks."""
+    return float(np.random.default_rng([seed, step]).gamma(beta, 1 / beta))
 
 
 def debiased_contrastive(
-    cosines: Tensor, debiased_cosines: Tensor, *, alpha: float | Tensor, temp: float, by_class: bool
+    cosines: Tensor,
+    debiased_cosines: Tensor,
+    *,
+    alpha: float | Tensor,
+    temp: float,
+    on_logits: bool,
 ) -> Tensor:
-    """InfoNCE between the views' blended predictions (Eq. 11-13). Both [2, B, K].
+    """InfoNCE between the two views' blended predictions (Eq. 11-13). Both [2, B, K].
 
-    `by_class`, it asks that each class has the same images in both views, and other classes others.
+    `on_logits` compares images, as printed, which also pushes images of one class apart.
+    Otherwise classes are compared: each should have the same images in both views.
     """
-    probs = ((alpha * cosines + (1 - alpha) * debiased_cosines) / temp).softmax(dim=-1)
-    return contrastive(F.normalize(probs.mT, dim=-1) if by_class else probs, temp=temp)
+    blended = alpha * cosines + (1 - alpha) * debiased_cosines
+    if on_logits:
+        return contrastive(blended, temp=temp)
+    probabilities = (blended / temp).softmax(dim=-1)
+    class_columns = F.normalize(probabilities.mT, dim=-1)  # [2, K, B]
+    return contrastive(class_columns, temp=temp)
 
 
-def alignment(debiased_cosines: Tensor, labels: Tensor, *, temp: float, threshold: float) -> Tensor:
-    """FixMatch on the debiased head (Eq. 14): the true label, or the other view's if it is sure."""
+def alignment(
+    debiased_cosines: Tensor, labels: Tensor | None, *, temp: float, threshold: float
+) -> Tensor:
+    """FixMatch on the debiased head (Eq. 14): learn the other view's confident prediction.
+
+    Where `labels` [B] has a label, that takes the place of the pseudo-label.
+    """
     logits = debiased_cosines / temp
-    confidence, guess = logits.detach().flip(0).softmax(dim=-1).max(dim=-1)
-    targets = torch.where(labels >= 0, labels, guess.masked_fill(confidence < threshold, -1))
+    confidence, predicted = logits.detach().flip(0).softmax(dim=-1).max(dim=-1)
+    targets = predicted.masked_fill(confidence < threshold, -1)
+    if labels is not None:
+        targets = torch.where(labels >= 0, labels, targets)
     losses = F.cross_entropy(
         logits.flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none"
     )

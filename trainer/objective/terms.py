@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 from newkind.trainer.config.objective import Objective
-from newkind.trainer.memory.memory import Lookup
 from newkind.trainer.model.network import Outputs
 from newkind.trainer.objective import amend, degcd, simgcd
+from newkind.trainer.objective.lookup import Lookup
 
 Need = Literal["queue", "banks", "debiased_head", "clusters"]
 
@@ -27,14 +27,22 @@ class Schedule(NamedTuple):
 
 
 def schedule(objective: Objective, *, seed: int, step: int, progress: float) -> Schedule:
-    share = objective.teacher_warmup_share
-    warmth = (1 + math.cos(math.pi * progress / share)) / 2 if progress < share else 0.0
-    start, end = objective.teacher_temperature_start, objective.teacher_temperature
+    """`progress` goes from 0 to 1 over the run."""
+    mixing = degcd.mixing_factor(beta=objective.mixing_beta, seed=seed, step=step)
     return Schedule(
-        ramp=progress,
-        teacher_temperature=end + warmth * (start - end),
-        mixing=degcd.mixing_factor(beta=objective.mixing_beta, seed=seed, step=step),
+        ramp=progress if objective.ramp else 1.0,
+        teacher_temperature=_teacher_temperature(objective, progress),
+        mixing=min(mixing, 1.0) if objective.clamp_mixing else mixing,
     )
+
+
+def _teacher_temperature(objective: Objective, progress: float) -> float:
+    """It falls along a cosine during the warm-up, and then stays."""
+    final = objective.teacher_temperature
+    if progress >= objective.teacher_warmup_share:
+        return final
+    remaining = (1 + math.cos(math.pi * progress / objective.teacher_warmup_share)) / 2
+    return final + remaining * (objective.teacher_temperature_start - final)
 
 
 @dataclass(frozen=True)
@@ -115,14 +123,14 @@ def _debiased_contrastive(step: Step) -> Tensor:
         step.outputs.debiased_cosines,
         alpha=step.schedule.mixing,
         temp=step.objective.debiased_temperature,
-        by_class=step.objective.class_contrast,
+        on_logits=step.objective.contrast_on_logits,
     )
 
 
 def _alignment(step: Step) -> Tensor:
     return degcd.alignment(
         step.outputs.debiased_cosines,
-        step.labels,
+        step.labels if step.objective.align_to_labels else None,
         temp=step.objective.debiased_temperature,
         threshold=step.objective.alignment_threshold,
     )
@@ -160,7 +168,8 @@ def needs(objective: Objective, need: Need) -> bool:
 
 def evaluate(step: Step) -> dict[str, Tensor]:
     """The weighted sum as `loss`, and each active term before weighting."""
-    values, total = {}, step.prototypes.new_zeros(())
+    values = {}
+    total = step.prototypes.new_zeros(())
     for name, term in active(step.objective).items():
         values[name] = term.loss(step)
         weight = step.objective.weights[name] * (step.schedule.ramp if term.ramped else 1.0)

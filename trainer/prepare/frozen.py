@@ -3,6 +3,8 @@
 from newkind.features.clustering import Clustering, Pile
 from newkind.trainer.prepare.sample import Sample
 
+CHANCE_UNEVENNESS = 0.2  # up to this unevenness, classes count as equally large
+
 
 class FrozenClustering(Clustering):
     """Nothing is computed until it is asked for, and only the main rank asks."""
@@ -13,7 +15,7 @@ class FrozenClustering(Clustering):
         middle_blocks: tuple[int, ...],
         *,
         find_bursts: bool,
-        chance_unevenness: float,
+        chance_unevenness: float = CHANCE_UNEVENNESS,
         seed: int,
     ) -> None:
         features = sample.features(middle_blocks)

@@ -4,47 +4,16 @@ import json
 from typing import Any
 
 from newkind.core.errors import UserError
-from newkind.runs.folder import CONFIG, Inputs, Record, RunFolder
+from newkind.runs.folder import CONFIG, FORMAT_VERSION, Inputs, Record, RunFolder
+from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import load_config, updated
 from newkind.trainer.config.schema import Config
 from newkind.trainer.runtime.distributed import World
 
-FREE_KEYS = (
-    "output",
-    "data.shards",  # the data set is compared by content
-    "data.cache",
-    "data.workers",
-    "data.decode_on_gpu",
-    "train.from",  # likewise
-    "train.compile",
-    "train.checkpoint_seconds",
-    "train.keep_checkpoints",
-    "train.timeout_seconds",
-    "train.metrics_host",
-    "train.metrics_port",
-    "export.precisions",
-    "export.check_images",
-    "evaluation.truth",
-    "train.trackers",
-)
-# Keys that a run folder of version 1 lacks, with the values of the method that it began with.
-_VERSION_1 = {
-    "data.groups": "none",
-    "model.middle_blocks": [],
-    "objective.anchored_prior": False,
-    "objective.class_contrast": False,
-    "objective.forward_calibration": False,
-    "objective.readout": False,
-}
-
 
 def saved_config(folder: RunFolder) -> Config:
-    method = _earlier_method(folder)
-    return updated(load_config(folder.path / CONFIG), method)
-
-
-def _earlier_method(folder: RunFolder) -> dict[str, Any]:
-    return _VERSION_1 if folder.record().format_version == 1 else {}
+    folder.record()  # raises the clearer error if the folder is no run
+    return load_config(folder.path / CONFIG)
 
 
 def inherited(previous: RunFolder) -> dict[str, Any]:
@@ -66,9 +35,9 @@ def recall(folder: RunFolder, config: Config, world: World) -> Config:
     def chosen() -> dict[str, Any]:
         if not folder.has_begun:
             return {}
-        before, now = saved_config(folder).flat(), config.flat()
-        values = {k: before[k] for k in now if now[k] == "auto" and k not in FREE_KEYS}
-        return values | _earlier_method(folder)
+        before = saved_config(folder).flat()
+        open_keys = [key for key, value in config.flat().items() if value == "auto"]
+        return {key: before[key] for key in open_keys if key not in FREE_KEYS}
 
     return updated(config, world.on_main(chosen))
 
@@ -77,18 +46,28 @@ def record_for(folder: RunFolder, config: Config, inputs: Inputs) -> Record:
     """The run's record, or a new one. A run that has begun cannot change."""
     if not folder.has_begun:
         return Record(inputs=inputs)
-    record, before, now = folder.record(), saved_config(folder).flat(), config.flat()
-    changes = [
-        f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
-        for key in before | now
-        if key not in FREE_KEYS and before.get(key) != now.get(key)
-    ] or _changed_inputs(record.inputs, inputs)
+    record = folder.record()
+    if record.format_version < FORMAT_VERSION:
+        # An earlier release derived other training labels from the same data and config.
+        upgraded = record.inputs.model_copy(update={"labels": inputs.labels})
+        record = record.model_copy(update={"format_version": FORMAT_VERSION, "inputs": upgraded})
+    changes = _changed_keys(saved_config(folder), config) or _changed_inputs(record.inputs, inputs)
     if changes:
         raise UserError(
             f"{folder.path} holds a different run: {'; '.join(changes)}. "
             "Change that back to go on with it, or use another output folder."
         )
     return record
+
+
+def _changed_keys(saved: Config, asked: Config) -> list[str]:
+    before = saved.flat()
+    now = asked.flat()
+    return [
+        f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
+        for key in before | now
+        if key not in FREE_KEYS and before.get(key) != now.get(key)
+    ]
 
 
 def _changed_inputs(before: Inputs, now: Inputs) -> list[str]:

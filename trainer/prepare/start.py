@@ -34,7 +34,7 @@ def first_prototypes(
         if objective.is_anchored:
             clusters = frozen.partition(count).clusters
         else:
-            clusters = frozen.kmeans(frozen.points if objective.whitened_start else tokens, count)
+            clusters = frozen.kmeans(frozen.points, count)
         centres = unit(sums(tokens, clusters, used))
         # What all centres share would make every score high. The speck of noise keeps
         # centres that coincide, as identical images give, from ending at zero.
@@ -59,22 +59,6 @@ def anchored_sizes(frozen: FrozenClustering, count: int) -> Tensor:
     return torch.from_numpy(sizes)
 
 
-def set_prior(
-    memory: Memory,
-    frozen: FrozenClustering,
-    count: int,
-    objective: Objective,
-    images: int,
-    world: World,
-) -> None:
-    """All ranks call this together. `images` is the number that take part in the run."""
-    if objective.is_anchored:
-        memory.anchor(world.wait_for_main(lambda: anchored_sizes(frozen, count)))
-    elif objective.prior_power:
-        sizes = world.wait_for_main(lambda: frozen.sizes(count))
-        memory.expect(sizes._replace(images=sizes.images * (images / frozen.sample.drawn.sum())))
-
-
 @torch.no_grad()
 def fill_banks(memory: Memory, student: Student, feed: Feed, world: World) -> None:
     if banks := memory.banks:
@@ -82,4 +66,4 @@ def fill_banks(memory: Memory, student: Student, feed: Feed, world: World) -> No
         every = embed(student.tail, blocks, len(feed.rows), world, "Filling the memory banks")
         for ids, features in zip(banks.ids.split(FILL_ROWS), every.split(FILL_ROWS), strict=True):
             features = features.to(ids.device)
-            memory.write_banks(ids, features, student.classifier(features))
+            memory.fill_banks(ids, features, student.classifier(features))

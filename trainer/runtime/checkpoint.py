@@ -28,7 +28,7 @@ from newkind.core.versions import parse_versioned
 from newkind.runs.folder import CHECKPOINTS
 from newkind.trainer.runtime.distributed import World
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "checkpoint.json"
 _SHARED = "shared.safetensors"
 
@@ -70,7 +70,18 @@ class Checkpoint:
                 banks.append({name: rows[own] for name, rows in bank.items()})
         for name in banks[0] if banks else ():
             state[f"bank.{name}"] = torch.cat([bank[name] for bank in banks])
-        return state
+        return _from_version_1(state) if self.index.format_version == 1 else state
+
+
+def _from_version_1(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The state that 0.1.0 and 0.2.0 saved, as it is saved today. The class sizes are kept."""
+    for name in ("memory.prior_power", "memory.prior_reserve", "tally.sizes"):
+        state.pop(name, None)
+    if "memory.groups" in state:
+        state["memory.clusters"] = state.pop("memory.groups")
+    if "bank.writes" in state:
+        state["bank.writes"] -= 1  # the first fill counted as a write
+    return {name.replace("tally.", "epoch_stats."): tensor for name, tensor in state.items()}
 
 
 class Checkpointer:

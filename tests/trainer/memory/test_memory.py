@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from newkind.features.sizes import Sizes
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.memory.memory import Memory
@@ -38,8 +37,18 @@ def test_queue_keeps_the_latest_rows_and_never_returns_the_own_image():
             assert torch.equal(expanded[view, image], torch.stack([row[1] for row in second]))
 
 
-def test_banks_hold_the_bias_corrected_average():
+def test_plain_momentum_keeps_most_of_the_fill():
+    ids, first, second = torch.tensor([7]), torch.tensor([[1.0, 0]]), torch.tensor([[0, 1.0]])
+    banks = Banks(ids, 2, 2, momentum=0.99, world=World(), plain_momentum=True)
+    banks.fill(ids, first, first)
+    banks.write(ids, second, second)
+    assert banks.predictions[0].tolist() == pytest.approx([0.99, 0.01])
+    assert (banks.directions * banks.lengths)[0].tolist() == pytest.approx([0.99, 0.01])
+
+
+def test_banks_hold_the_bias_corrected_average_and_none_of_the_fill():
     banks = Banks(torch.tensor([3, 7]), 4, 5, momentum=0.9, world=World())
+    banks.fill(banks.ids, unit(torch.randn(2, 4)), torch.rand(2, 5))
     features, predictions = torch.zeros(4), torch.zeros(5)
     for count in range(1, 6):
         h, p = unit(torch.randn(4)), torch.randn(5).softmax(dim=0)
@@ -70,56 +79,13 @@ def test_running_mean_spans_a_number_of_images_a_class(per_class, momentum):
     )
 
 
-@pytest.mark.parametrize(
-    ("images", "unevenness", "chance", "power"),
-    [
-        ([300, 100], 0.2, 0.2, 0),
-        ([300, 100], 0.3, 0.2, 0.45),
-        ([300, 100], 2.0, 0.2, 0.9),
-        ([300, 100], 0.0, 0.0, 0.9),
-        ([9, 3], 2.0, 0.2, 0.5),
-    ],
-)
-def test_the_prior_follows_sizes_as_far_as_they_are_uneven(images, unevenness, chance, power):
-    settings = Objective(prior_power=0.9, chance_unevenness=chance)
-    memory, restored = (Memory(settings, 2, CPU, queue=None, banks=None) for _ in range(2))
-    memory.expect(Sizes(torch.tensor(images, dtype=torch.float32), 1, unevenness))
-    odds = ((images[0] + 1) / (images[1] + 1)) ** power
-    assert odds_of(memory.prior) == pytest.approx(odds, rel=1e-5)
-
+def test_the_prior_is_even_until_it_is_set_and_then_survives_a_resume():
+    memory, restored = (Memory(Objective(), 3, CPU, queue=None, banks=None) for _ in range(2))
+    assert memory.prior.tolist() == pytest.approx([1 / 3] * 3)
+    memory.set_prior(torch.tensor([900.0, 100.0, 0.0]))
     restored.load_shared_state(memory.shared_state())
-    restored.prior.follow(torch.tensor([7.0, 0.0]))
-    assert odds_of(restored.prior) == pytest.approx(8**power, rel=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "topped_up"), [([170, 30, 0], [170, 30, 0]), ([190, 10, 0], [190, 15, 5])]
-)
-def test_new_clusters_keep_a_reserve_between_them(sizes, topped_up):
-    settings = Objective(prior_power=0.5, new_reserve=0.4)
-    memory, restored = (Memory(settings, 3, CPU, queue=None, banks=None) for _ in range(2))
-    memory.expect(Sizes(torch.tensor([150.0, 25, 25]), 1, 1.0))
-    restored.load_shared_state(memory.shared_state())
-    restored.prior.follow(torch.tensor(sizes, dtype=torch.float32))
-    expected = (torch.tensor(topped_up) + 1).sqrt()
-    torch.testing.assert_close(restored.prior.shares, expected / expected.sum())
-
-
-def odds_of(prior):
-    return float(prior.shares[0] / prior.shares[1])
-
-
-def test_an_anchored_prior_does_not_drift_to_even():
-    sizes = torch.tensor([900.0, 80.0, 20.0])
-    shares = {}
-    for anchored in (True, False):
-        objective = Objective(anchored_prior=anchored, prior_power=0.9)
-        memory = Memory(objective, 3, CPU, queue=None, banks=None)
-        memory.anchor(sizes) if anchored else memory.expect(Sizes(sizes, 3, 1.0))
-        for _ in range(30):  # epochs, in each of which the clusters do as the prior asks
-            memory.prior.follow(1000 * memory.prior.shares)
-        shares[anchored] = float(memory.prior.shares[0])
-    assert shares[True] == pytest.approx(0.9, abs=1e-3) and shares[False] < 0.4
+    assert restored.prior.tolist() == pytest.approx([0.9, 0.1, 0], abs=1e-3)
+    assert restored.prior.log().isfinite().all()
 
 
 def test_no_search_returns_a_frame_of_the_same_burst():

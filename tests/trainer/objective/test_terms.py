@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from newkind.trainer.config.objective import RECIPES, Objective, with_recipe
-from newkind.trainer.memory.memory import Lookup
 from newkind.trainer.model.network import Outputs
-from newkind.trainer.objective import degcd, simgcd, terms
+from newkind.trainer.objective import amend, degcd, simgcd, terms
+from newkind.trainer.objective.lookup import Lookup, QueueNeighbours
 
 B, K, D, N = 7, 5, 6, 2
 VIEWS = list(itertools.product(range(2), range(B)))
@@ -31,7 +31,7 @@ def make_step(labels, progress=0.05, recipe="degcd-amend"):
         batch_mean,
         batch_mean.detach(),
         torch.full((K,), 1 / K, dtype=torch.float64),
-        (leaf(2, B, N, D).detach(), leaf(2, B, 5 * N, D).detach()),
+        QueueNeighbours(leaf(2, B, N, D).detach(), leaf(2, B, 5 * N, D).detach()),
         torch.randn(2, B, K, dtype=torch.float64).softmax(dim=-1),
         torch.tensor([4, 4, 9, 0, 9, 4, 1]),
     )
@@ -126,9 +126,10 @@ def debiased_contrastive(step):
     alpha = degcd.mixing_factor(beta=0.5, seed=0, step=5)
     assert 0 < alpha < 1
     ours, debiased = step.outputs.cosines, step.outputs.debiased_cosines
-    p = {v: softmax(alpha * ours[v] + (1 - alpha) * debiased[v], 0.1) for v in VIEWS}
-    if not step.objective.class_contrast:
-        return info_nce(p, 0.1)
+    logits = {v: alpha * ours[v] + (1 - alpha) * debiased[v] for v in VIEWS}
+    if step.objective.contrast_on_logits:
+        return info_nce(logits, 0.1)
+    p = {v: softmax(logits[v], 0.1) for v in VIEWS}
     columns = {
         (v, k): torch.stack([p[v, i][k] for i in range(B)]) for v in (0, 1) for k in range(K)
     }
@@ -137,6 +138,8 @@ def debiased_contrastive(step):
 
 def alignment(step):
     d, y, losses = step.outputs.debiased_cosines, step.labels, []
+    if not step.objective.align_to_labels:
+        y = torch.full_like(y, -1)
     for v, i in VIEWS:
         other = softmax(d[1 - v, i], 0.1)
         if y[i] >= 0 or other.max() >= 0.95:
@@ -162,15 +165,38 @@ def test_term_equals_its_slow_loop(name, labels):
     )
 
 
-@pytest.mark.parametrize("name", ["semantic_calibration", "debiased_contrastive"])
-def test_the_first_release_s_reading_is_still_to_be_had(name):
-    now = make_step(LABELS["mixed"])
-    earlier = now.objective.model_copy(
-        update={"forward_calibration": False, "class_contrast": False}
-    )
-    then, loss = dataclasses.replace(now, objective=earlier), terms.TERMS[name].loss
-    torch.testing.assert_close(loss(then), globals()[name](then))
-    assert not torch.isclose(loss(then), loss(now))
+@pytest.mark.parametrize(
+    ("name", "switch"),
+    [
+        ("semantic_calibration", {"forward_calibration": False}),
+        ("debiased_contrastive", {"contrast_on_logits": True}),
+        ("alignment", {"align_to_labels": False}),
+    ],
+)
+def test_a_switch_gives_the_equation_as_printed(name, switch):
+    ours = make_step(LABELS["mixed"])
+    printed = dataclasses.replace(ours, objective=ours.objective.model_copy(update=switch))
+    loss = terms.TERMS[name].loss
+    actual, expected = loss(printed), globals()[name](printed)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(gradients(actual, printed), gradients(expected, printed))
+    assert not torch.isclose(loss(printed), loss(ours))
+
+
+def test_without_the_ramp_the_first_step_has_full_weight():
+    assert terms.schedule(Objective(ramp=False), seed=0, step=0, progress=0).ramp == 1
+    assert terms.schedule(Objective(), seed=0, step=0, progress=0).ramp == 0
+
+
+def test_the_margin_as_printed_has_five_times_the_gradient():
+    weights = torch.randn(K, D, dtype=torch.float64, requires_grad=True)
+    prototypes = F.normalize(weights, dim=-1)
+    pairs = list(itertools.combinations(prototypes, 2))
+    d_mean = mean([-(a - b).square().sum() for a, b in pairs])
+    printed = sum(-(a - b).square().sum() + d_mean + a @ b for a, b in pairs) / K
+    [expected] = torch.autograd.grad(printed, weights, retain_graph=True)
+    [actual] = torch.autograd.grad(5 * amend.adaptive_margin(prototypes), weights)
+    torch.testing.assert_close(actual, expected)
 
 
 def test_full_entropy_term_weighs_images_and_uses_the_running_mean():
@@ -202,10 +228,15 @@ def test_neighbour_term_is_info_nce_while_the_queue_fills():
     torch.testing.assert_close(terms.TERMS["neighbour"].loss(step), contrastive(step))
 
 
-def test_mixing_factor_is_gamma_clamped_a_third_of_the_time():
-    draws = np.array([degcd.mixing_factor(beta=0.5, seed=0, step=step) for step in range(2000)])
-    assert draws.min() >= 0 and draws.max() == 1
-    assert (draws == 1).mean() == pytest.approx(0.317, abs=0.03)
+def test_the_mixing_factor_is_gamma_and_clamped_a_third_of_the_time():
+    def draws(objective):
+        schedules = [terms.schedule(objective, seed=0, step=s, progress=0) for s in range(2000)]
+        return np.array([schedule.mixing for schedule in schedules])
+
+    printed = draws(Objective(clamp_mixing=False))
+    assert printed.mean() == pytest.approx(1, abs=0.1)
+    assert (printed > 1).mean() == pytest.approx(0.317, abs=0.03)
+    assert np.array_equal(draws(Objective()), printed.clip(0, 1))
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -81,7 +81,7 @@ def _learn(backbone, world, variant):
         trainer.capture()
     with torch.no_grad():
         first = unit(tail(tokens[0, owned]))
-        trainer.memory.write_banks(owned, first, student.classifier(first))
+        trainer.memory.fill_banks(owned, first, student.classifier(first))
 
     record = {"terms": [], "neighbours": [], "bank_rows": len(trainer.memory.banks.directions)}
     for step in range(STEPS):

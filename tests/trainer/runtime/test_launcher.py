@@ -13,7 +13,7 @@ from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
 from newkind.runs.evaluate import evaluate
 from newkind.trainer.config.loading import build_config, load_config
-from newkind.trainer.runtime.launch import run_launcher
+from newkind.trainer.launch import run_launcher
 from tests.datasets.miniatures import imagenet
 from tests.tiny import BIN, ROOT, finish, flags, free_port, launcher, settings, start, write_config
 

@@ -9,8 +9,8 @@ import numpy as np
 from newkind.core.errors import UserError
 from newkind.core.tables import path_key
 from newkind.runs.accuracy import matched_accuracy
-from newkind.runs.evaluate import read_truth
 from newkind.runs.training_set import TrainingSet
+from newkind.runs.truth import read_truth
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.model.network import Student
 from newkind.trainer.passes import nearest_prototypes
