@@ -13,6 +13,11 @@ from tests.tiny import ROOT
 LEAST = {"data": {"shards": "s"}, "output": "résumé"}
 
 
+def write_record(run, version):
+    inputs = {"data": "d", "images": 1, "backbone": "b", "labels": "l"}
+    (run / "run.json").write_text(json.dumps({"format_version": version, "inputs": inputs}))
+
+
 @pytest.fixture
 def file(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(LEAST))
@@ -63,6 +68,7 @@ def test_however_it_was_saved(file, encoding):
         ),
         ("objective.weights.margin=much", 'objective.weights.margin is "much"'),
         ("output.folder=x", "output is a value, not a section"),
+        ("objective.new_reserve=0", "objective.new_reserve no longer exists"),
         ("train.epochs", "has no value"),
     ],
 )
@@ -131,7 +137,7 @@ def test_another_recipe_on_a_saved_config_brings_its_own_values(file):
 @pytest.mark.parametrize("inside", [True, False])
 def test_a_copied_runs_config_acts_on_the_copy(inside, tmp_path):
     shards = "runs/first/shards" if inside else "s3://bucket/shards"
-    (tmp_path / "run.json").touch()
+    write_record(tmp_path, version=2)
     (tmp_path / "config.json").write_text(
         json.dumps({"output": "runs/first", "data": {"shards": shards}})
     )
@@ -139,3 +145,31 @@ def test_a_copied_runs_config_acts_on_the_copy(inside, tmp_path):
     assert config.output == str(tmp_path)
     assert config.data.shards == (str(tmp_path / "shards") if inside else shards)
     assert load_config(tmp_path / "config.json", ["output=other"]).output == "other"
+
+
+@pytest.mark.parametrize(("version", "chosen"), [(1, False), (2, True)])
+def test_a_stored_config_opens_in_todays_keys_and_is_left_as_it_was(file, version, chosen):
+    write_record(file.parent, version)
+    objective = {"anchored_prior": False, "class_contrast": False, "forward_calibration": False}
+    stored = json.dumps(LEAST | {"objective": objective | {"readout": False, "new_reserve": 0.4}})
+    file.write_text(stored)
+    config = load_config(file)
+    assert (config.data.groups, config.model.middle_blocks) == ("none", ())
+    assert config.objective.readout == config.objective.forward_calibration == (not chosen)
+    assert file.read_text() == stored
+
+
+def test_a_copy_of_a_stored_config_opens_and_names_the_retired_keys(file, caplog, capsys):
+    file.write_text(json.dumps(LEAST | {"objective": {"whitened_start": True}}))
+    assert load_config(file).data.groups == "auto"
+    assert "Remove objective.whitened_start" in caplog.text + "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("paper", ["simgcd", "amend", "degcd"])
+def test_each_paper_has_a_config_without_our_changes(paper):
+    config = load_config(ROOT / f"deploy/{paper}.json")
+    assert config.objective.recipe == paper
+    assert (config.train.max_gradient_norm, config.train.backbone_learning_rate) == (0, 0.1)
+    cycle = config.train.epochs / (config.train.warm_restarts + 1)
+    assert cycle == (30 if paper == "amend" else 200)
+    assert round(config.objective.teacher_warmup_share * config.train.epochs) == 30
