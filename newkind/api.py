@@ -80,10 +80,10 @@ def discover(
 
     # Only now, so that a mistake in the arguments shows without a wait for torch.
     from newkind.trainer.launch import launch, machine_ranks
-    from newkind.trainer.prepare import plan
+    from newkind.trainer.prepare import defaults
 
     ranks = machine_ranks()
-    fitting = plan.fitting_settings(Dataset(asked.data.shards), gpus=ranks * plan.has_gpu())
+    fitting = defaults.fitting_settings(Dataset(asked.data.shards), gpus=ranks * defaults.has_gpu())
     if begun:  # what was chosen at the start stays, even on another machine
         before = saved_config(folder).flat()
         fitting = {key: before[key] for key in fitting}

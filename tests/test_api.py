@@ -18,7 +18,7 @@ from newkind.datasets.packing import pack
 from newkind.runs.evaluate import evaluate
 from newkind.runs.rounds import following_members, next_round
 from newkind.trainer.config.loading import build_config
-from newkind.trainer.prepare import plan
+from newkind.trainer.prepare import defaults
 from tests.tiny import BIN, finish, flags, start, write_pictures
 
 BLOCKED = "import sys; sys.modules.update(deepspeed=None, triton=None)\n"
@@ -157,7 +157,7 @@ def test_an_unnamed_id_follows_its_members_to_another_prototype():
 
 @pytest.mark.parametrize(("gpus", "batch"), [(0, 17), (3, 15), (8, 16)])
 def test_the_plan_fits_the_images_and_the_gpus(shards, gpus, batch):
-    fitting = plan.fitting_settings(Dataset(shards), gpus=gpus)
+    fitting = defaults.fitting_settings(Dataset(shards), gpus=gpus)
     config = build_config({"output": "-", "data": {"shards": "-"}}, fitting)
     assert (config.train.batch_size, config.model.image_size) == (batch, "auto")
 

@@ -61,11 +61,30 @@ def write_backbone(folder, architecture="vit_tiny_patch16_224", **arguments):
     return folder
 
 
+def write_siglip(folder, **arguments):
+    """The same with no class token, and attention pooling."""
+    return write_backbone(folder, "vit_base_patch16_siglip_224", **arguments)
+
+
+def write_blind(folder):
+    """A backbone whose features say nothing about an image's colour."""
+    from safetensors.torch import load_file, save_file
+
+    file = write_backbone(folder) / "model.safetensors"
+    weights = load_file(file)
+    kernels = weights["patch_embed.proj.weight"]
+    weights["patch_embed.proj.weight"] = kernels - kernels.mean(dim=(2, 3), keepdim=True)
+    save_file(weights, file)
+    return folder
+
+
 def settings(shards, backbone, output, **more):
     """Config values by dotted key, for a run of a few seconds. In `more`, `__` is the dot."""
     return {
         "data.shards": str(shards),
         "data.cached_views": 3,
+        "data.framing": "centre",
+        "data.flip": True,
         "model.backbone": str(backbone),
         "model.image_size": 32,
         "model.classes": 4,

@@ -12,10 +12,10 @@ from newkind.trainer import assembly
 from newkind.trainer.config.loading import updated
 from newkind.trainer.config.schema import Config
 from newkind.trainer.finish import outputs
-from newkind.trainer.model.backbone import Backbone
 from newkind.trainer.model.network import Student
 from newkind.trainer.prepare import auto, inputs, plan, saved
 from newkind.trainer.prepare.sample import read_sample
+from newkind.trainer.prepare.view_trial import View
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.claim import claimed
 from newkind.trainer.runtime.distributed import World
@@ -34,13 +34,14 @@ def train(config: Config) -> None:
         config = saved.recall(folder, config, world)
         groups = auto.choose_groups(config, dataset, world)
         data = inputs.open_training_set(config, dataset, groups, world.size)
-        config, backbone = auto.choose_view(config, data, world)
+        view = auto.choose_view(config, data, world)
+        config, backbone = view.config, view.backbone
         fingerprints = inputs.fingerprints(data, backbone, world)
 
         with claimed(folder.path, world):
             record = world.on_main(lambda: saved.record_for(folder, config, fingerprints))
             if not world.on_main(lambda: folder.is_finished):
-                student = learn(config, record, data, backbone, folder, world)
+                student = learn(view, record, data, folder, world)
                 world.wait_for_main(
                     lambda: outputs.publish(folder.path, config, backbone, student, dataset)
                 )
@@ -48,18 +49,14 @@ def train(config: Config) -> None:
 
 
 def learn(
-    asked: Config,
-    record: Record,
-    data: TrainingSet,
-    backbone: Backbone,
-    folder: RunFolder,
-    world: World,
+    view: View, record: Record, data: TrainingSet, folder: RunFolder, world: World
 ) -> Student:
     """From the images, or from the newest checkpoint, to the run's results."""
+    asked, backbone = view.config, view.backbone
     resumed = checkpoint.newest(folder.path, world)
-    feed = auto.choose_feed(asked, data, backbone.prefix, world)
+    feed = auto.choose_feed(asked, data, backbone.prefix, world, view.centre_tokens)
     if world.is_main and not resumed:
-        log.info(plan.describe(asked, data, feed, backbone.tail, world))
+        log.info(plan.describe(view, data, feed, world))
 
     metrics, port = Metrics(), asked.train.metrics_port if world.is_main else None
     with metrics.served(asked.train.metrics_host, port):

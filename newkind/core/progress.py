@@ -34,15 +34,20 @@ def log_to_stdout() -> None:
 
 class Task:
     def __init__(self, name: str, total: int, done: int, bar: bars.Progress) -> None:
-        self._name, self._total, self._done, self._first = name, total, done, done
-        self._bar, self._id = bar, bar.add_task(name, total=total or None, completed=done, left="")
+        self._name = name
+        self._total = total
+        self._done = self._first = done
+        self._bar = bar
+        self._id = bar.add_task(name, total=total or None, completed=done, left="")
         self._began = self._logged = time.monotonic()
 
     def advance(self, amount: int = 1) -> None:
         self.update(self._done + amount, self._total)
 
     def update(self, done: int, total: int) -> None:
-        self._done, self._total, now = done, total, time.monotonic()
+        self._done = done
+        self._total = total
+        now = time.monotonic()
         pace = (now - self._began) / max(1, done - self._first)
         left = f"{duration((total - done) * pace)} left"
         self._bar.update(self._id, completed=done, total=total, left=left)
@@ -52,8 +57,11 @@ class Task:
 
 
 @contextmanager
-def progress(name: str, total: int = 0, done: int = 0) -> Iterator[Task]:
-    """Show a piece of work. A total that is not known yet comes with `Task.update`."""
+def progress(name: str, total: int = 0, done: int = 0, *, quiet: bool = False) -> Iterator[Task]:
+    """Show a piece of work. A total that is not known yet comes with `Task.update`.
+
+    A `quiet` piece is not announced in a log, and its bar is erased when it ends.
+    """
     console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
     bar = bars.Progress(
         bars.TextColumn(name),
@@ -61,9 +69,10 @@ def progress(name: str, total: int = 0, done: int = 0) -> Iterator[Task]:
         bars.TaskProgressColumn(),
         bars.TextColumn("{task.fields[left]}"),
         console=console,
+        transient=quiet,
         disable=not (console.is_terminal and log.isEnabledFor(logging.INFO)),
     )
-    if bar.disable and total:  # with none, the input is yet to be found
+    if bar.disable and total and not quiet:  # with no total, the input is yet to be found
         log.info("%s...", name)
     with nullcontext() if bar.disable else bar:
         yield Task(name, total, done, bar)

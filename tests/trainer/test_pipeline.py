@@ -51,13 +51,6 @@ def test_each_recipe_learns_from_each_feed(recipe, views, values, quickly, pictu
     assert last["accuracy_old"] == 1
 
 
-@pytest.mark.parametrize(("chance", "free"), [(0.2, True), (1.0, False)])
-def test_cluster_sizes_are_freed_only_when_they_look_unequal(chance, free, values, quickly, capsys):
-    """The old classes have 22 pictures each and the new ones 12: an unevenness of 0.57."""
-    quickly(values | {"objective.chance_unevenness": chance, "train.epochs": 1})
-    assert ("look unequal" in "".join(capsys.readouterr())) == free
-
-
 @pytest.mark.parametrize("readout", [True, False])
 def test_spare_clusters_stay_out_of_training_and_end_empty(readout, values, tmp_path):
     generous = {"model.classes": 40, "train.epochs": 2, "objective.readout": readout}

@@ -9,7 +9,12 @@ from newkind.runs.groups import Source
 from newkind.trainer.config.fields import Amount, Auto, Count, Section, Share, Text, Whole
 from newkind.trainer.config.objective import Objective
 
-SMALL_SIZE, FULL_SIZE = 112, 224  # both suit patches of 14 and of 16
+# Both sizes suit patches of 14 and of 16 pixels.
+SMALL_SIZE = 112
+FULL_SIZE = 224
+SMALL_HIDDEN = 512
+DINOV2 = "facebook/dinov2-small"
+SIGLIP = "google/siglip2-base-patch16-224"
 
 
 class Data(Section):
@@ -23,14 +28,11 @@ class Data(Section):
     workers: Whole | Auto = "auto"
     """Loader processes for each rank. `"auto"` is none on a CPU, and on a GPU the rank's share of
     the cores, up to 16."""
-    decode_on_gpu: bool = False
-    """When streaming, [decode the training views' JPEGs](training.md#streaming-and-the-view-cache)
-    on the GPU, in place of the workers."""
-    framing: Literal["centre", "whole"] | Auto = "centre"
-    """`"whole"` fits the whole frame into the square, for subjects near the edge. `"auto"`, which
-    `discover` sets, holds a [trial](discover.md#the-trial)."""
-    flip: bool | Auto = True
-    """Mirror half of the views; turn it off for text and digits. `"auto"` as for the framing."""
+    framing: Literal["centre", "whole"] | Auto = "auto"
+    """`"centre"` crops the middle. `"whole"` fits the whole frame into the square, for subjects
+    near the edge. `"auto"` holds a [trial](discover.md#the-trial)."""
+    flip: bool | Auto = "auto"
+    """Mirror half of the training views. `"auto"` holds a trial."""
     groups: Source | Auto = "auto"
     """Where [groups](discover.md#groups) come from: `"column"`, `"folders"`, `"times"`, `"copies"`
     or `"none"`. `"auto"` takes the first that fits the data."""
@@ -40,8 +42,11 @@ class Data(Section):
 
 
 class Model(Section):
-    backbone: Text = "facebook/dinov2-small"
-    """A timm name, a Hugging Face repository or a folder: see [backbones](backbones.md)."""
+    backbone: Text = DINOV2
+    """A timm name, a Hugging Face repository or a folder: see [backbones](backbones.md). `"auto"`,
+    which `discover` sets, holds a trial of `model.trial_backbones`."""
+    trial_backbones: Annotated[tuple[Text, ...], Field(min_length=1)] = (DINOV2, SIGLIP)
+    """What `"auto"` chooses from, the cheapest first. A later one has to be clearly better."""
     image_size: Annotated[int, Field(ge=8, le=2048)] | Auto = 224
     """In pixels; a multiple of the backbone's patch size. `"auto"` is 112, unless 224 clearly wins
     a trial."""
@@ -49,9 +54,10 @@ class Model(Section):
     """Blocks whose mean patch token joins the class token, of those at a quarter, half and three
     quarters of the backbone's depth. `"auto"` holds a trial."""
     classes: Count | Auto = "auto"
-    """Old plus new; `"auto"` [estimates it](objective.md#the-number-of-classes)."""
-    trained_blocks: Count = 1
-    """How many of the last blocks train."""
+    """Old plus new; `"auto"` [estimates it](method.md)."""
+    trained_blocks: Whole | Auto = "auto"
+    """How many of the last blocks train. With 0, SigLIP's attention-pooling head trains alone.
+    `"auto"` is 0 for a backbone with such a head, and otherwise 1."""
     hidden_size: Count | Auto = "auto"
     """Of the heads' MLPs. `"auto"` is 512 for backbones up to 384 wide, and otherwise the papers'
     2,048."""
@@ -65,8 +71,9 @@ class Model(Section):
 
 
 class Train(Section):
-    epochs: Count = 30
-    """An epoch is images // batch size steps."""
+    epochs: Whole = 30
+    """An epoch is images // batch size steps. With 0 the run is a
+    [quick look](discover.md#a-quick-look)."""
     seed: Whole = 0
     """Of everything random."""
     batch_size: Annotated[int, Field(ge=2)] = 128
@@ -87,7 +94,7 @@ class Train(Section):
     """Not on biases and norms."""
     precision: Literal["fp32", "bf16"] | Auto = "auto"
     """`"fp32"`, or `"bf16"` autocast with fp32 weights and losses. `"auto"` is bf16 only where the
-    hardware has the instructions."""
+    hardware has the instructions. The results are always computed in fp32."""
     compile: bool | Auto = "auto"
     """[Compile the step](training.md#the-compiled-step), and on a GPU replay it as CUDA graphs.
     `"auto"` does so on a GPU, if 10,000 steps or more are left."""
@@ -111,7 +118,7 @@ class Export(Section):
     precisions: tuple[Literal["fp16", "int8"], ...] = ("fp16", "int8")
     """Exported beside fp32, if they [agree with it](serving.md)."""
     check_images: Count = 432
-    """Unlabelled images that export checks on. Each costs a pass for each precision."""
+    """Items of the pile on which the lower precisions are compared with fp32."""
 
 
 class Evaluation(Section):
@@ -135,6 +142,11 @@ class Config(Section):
     """Merged into DeepSpeed's config, as in `{"zero_optimization": {"stage": 1}}`. Batch size,
     optimizer, schedule and precision have keys of their own and are refused here."""
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether the run sorts by the frozen features alone, with no training."""
+        return self.train.epochs == 0
+
     def flat(self) -> dict[str, Any]:
         return dict(_leaves(self.model_dump(mode="json")))
 
@@ -151,6 +163,7 @@ class ResolvedModel(Model):
     image_size: int
     middle_blocks: tuple[int, ...]
     classes: int
+    trained_blocks: int
     hidden_size: int
 
 

@@ -3,6 +3,9 @@
 A file holds one view of one chunk of a shard, as raw float16 [images, T, D]. Its path names
 the backbone's weights, the preprocessing and the shard's checksum, so other recipes, seeds and
 class counts find it, and a stale file cannot be found. Files appear whole or not at all.
+
+View 0 is the centre crop. It is never mirrored and always computed in fp32, so runs with and
+without flips or bf16 share it, and the results can be read from it with no further pass.
 """
 
 import hashlib
@@ -10,11 +13,11 @@ import io
 import json
 import math
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, starmap
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +41,17 @@ WRITERS = 4  # threads; most of their time is the wait for the disk
 
 @dataclass(frozen=True)
 class Chunk:
-    stem: str
+    centre_stem: str
+    augmented_stem: str
     start: int  # rows of the data set
     stop: int
 
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(self.start, self.stop)
+
     def name(self, view: int) -> str:
-        return f"{self.stem}.view{view}"
+        return f"{self.augmented_stem if view else self.centre_stem}.view{view}"
 
     def file(self, view: int) -> Path:
         return Path(self.name(view))
@@ -52,40 +60,55 @@ class Chunk:
 class ViewCache:
     """The chunks that hold one rank's rows."""
 
-    def __init__(self, root: Path, encoder: Encoder, rows: np.ndarray, *, backbone: str) -> None:
+    def __init__(
+        self,
+        root: Path,
+        encoder: Encoder,
+        rows: np.ndarray,
+        *,
+        backbone: str,
+        centre_tokens: Mapping[int, Tensor] | None = None,
+    ) -> None:
+        """`centre_tokens` has view 0 of some rows, which need not be computed again."""
         self._encoder = encoder
-        key = {
+        self._centre_tokens = centre_tokens or {}
+        centre_key = {
             "format_version": FORMAT_VERSION,
             "weights": encoder.prefix.fingerprint(),
-            "preprocessing": encoder.views.preprocessing.model_dump(),
-            "flip": encoder.views.flip,
-            "bf16": encoder.bf16,
+            "preprocessing": encoder.views.preprocessing.model_dump(exclude_none=True),
+            "flip": True,
+            "bf16": False,
         }
-        self._description = json.dumps({"backbone": backbone, **key}, indent=2)
-        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
-        self.folder = root / "views" / digest[:16]
-        every = [
-            Chunk(
-                f"{self.folder}/{shard.sha256[:24]}/{start - shard.start:06d}",
-                start,
-                min(start + CHUNK_IMAGES, shard.stop),
-            )
-            for shard in encoder.views.dataset.shards
-            for start in range(shard.start, shard.stop, CHUNK_IMAGES)
-        ]
-        held = np.diff(np.searchsorted(rows, [chunk.start for chunk in every]), append=len(rows))
-        self.chunks = list(compress(every, held))
+        key = centre_key | {"flip": encoder.views.flip, "bf16": encoder.bf16}
+        self.folder = _folder(root, key)
+        self._centre_folder = _folder(root, centre_key)
+        self._descriptions = {
+            self.folder: {"backbone": backbone, **key},
+            self._centre_folder: {"backbone": backbone, **centre_key},
+        }
+
+        every = []
+        for shard in encoder.views.dataset.shards:
+            for start in range(shard.start, shard.stop, CHUNK_IMAGES):
+                stem = f"{shard.sha256[:24]}/{start - shard.start:06d}"
+                stop = min(start + CHUNK_IMAGES, shard.stop)
+                stems = (f"{self._centre_folder}/{stem}", f"{self.folder}/{stem}")
+                every.append(Chunk(*stems, start, stop))
+        first_rows = np.searchsorted(rows, [chunk.start for chunk in every])
+        rows_per_chunk = np.diff(first_rows, append=len(rows))
+        self.chunks = list(compress(every, rows_per_chunk))
 
     def bytes(self, chunk: Chunk) -> int:
         return (chunk.stop - chunk.start) * math.prod(self._encoder.token_shape) * DTYPE.itemsize
 
     def missing(self, views: int) -> list[tuple[Chunk, int]]:
-        return [
-            (chunk, view)
-            for chunk in self.chunks
-            for view in range(views)
-            if not (file := chunk.file(view)).is_file() or file.stat().st_size != self.bytes(chunk)
-        ]
+        """Each chunk and view number whose file is absent or cut short."""
+        wanted = [(chunk, view) for chunk in self.chunks for view in range(views)]
+        return [(chunk, view) for chunk, view in wanted if not self._is_whole(chunk, view)]
+
+    def _is_whole(self, chunk: Chunk, view: int) -> bool:
+        file = chunk.file(view)
+        return file.is_file() and file.stat().st_size == self.bytes(chunk)
 
     def lack_of_room(self, views: int, world: World) -> str | None:
         """Ranks on one node share its disk, so their needs are added up."""
@@ -102,21 +125,39 @@ class ViewCache:
 
     def hold(self) -> None:
         """Keep `newkind cache --clear` away for as long as this object lives."""
-        self._lock = hold(self.folder)
+        self._locks = [hold(folder) for folder in self._descriptions]
 
     def build(self, missing: list[tuple[Chunk, int]]) -> Iterator[int]:
         """Write what is missing, and yield the number of images in each file.
 
         Workers decode, the device computes and threads write, all at the same time.
         """
-        write_text(self.folder / DESCRIPTION, self._description)
-        jobs = [(np.arange(chunk.start, chunk.stop), view) for chunk, view in missing]
-        files = (chunk.file(view) for chunk, view in missing)
-        writes = starmap(_writer, zip(files, self._encoder.numbered_views(jobs), strict=True))
+        for folder, description in self._descriptions.items():
+            write_text(folder / DESCRIPTION, json.dumps(description, indent=2))
+        pixels = self._encoder.pixels([(chunk.rows, view) for chunk, view in missing])
+        writes = (
+            _writer(chunk.file(view), self._tokens(chunk, view, images))
+            for (chunk, view), images in zip(missing, pixels, strict=True)
+        )
         return ordered_map(lambda write: write(), writes, WRITERS)
+
+    def _tokens(self, chunk: Chunk, view: int, images: Tensor) -> Tensor:
+        if view:
+            return self._encoder.encode(images)
+        known = [self._centre_tokens.get(row) for row in chunk.rows.tolist()]
+        places = [place for place, tokens in enumerate(known) if tokens is None]
+        if len(places) == len(known):
+            return self._encoder.exact.encode(images)
+        computed = iter(self._encoder.exact.encode(images[places]).cpu() if places else ())
+        return torch.stack([next(computed).to(DTYPE) if one is None else one for one in known])
 
     def reader(self, views: int) -> "CacheReader":
         return CacheReader(self.chunks, views, self._encoder.token_shape)
+
+
+def _folder(root: Path, key: Mapping[str, object]) -> Path:
+    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+    return root / "views" / digest[:16]
 
 
 def _writer(file: Path, tokens: Tensor) -> Callable[[], int]:
@@ -168,6 +209,10 @@ class CacheReader:
                 _fill(target, self.chunks[chunk].name(view), place * target.nbytes)
         return out
 
+    def centre(self, rows: np.ndarray) -> Tensor:
+        """[b, T, D] view 0."""
+        return self.read(rows, np.zeros((1, len(rows)), int))[0]
+
     def whole(self, chunk: Chunk, view: int) -> Tensor:
         """[images, T, D]"""
         tokens = torch.empty(chunk.stop - chunk.start, *self.token_shape, dtype=DTYPE)
@@ -176,7 +221,7 @@ class CacheReader:
 
 
 def _fill(target: np.ndarray, path: str, offset: int) -> None:
-    """It runs for every image of every step, so it spares itself a Path."""
+    """It takes a string, since making a Path for every image of every step is slow."""
     with suppress(FileNotFoundError), io.BufferedReader(io.FileIO(path), 1) as file:
         file.seek(offset)
         if file.readinto(target.data) == target.nbytes:

@@ -1,9 +1,10 @@
 """Running the frozen blocks on images."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,10 @@ from newkind.trainer.model.backbone import Prefix
 CPU_TOKENS = 2048  # a pass of about this many tokens stays in a CPU's cache
 BLOCK_IMAGES = 128
 
-Block = tuple[np.ndarray, list[int]]  # rows, and the numbers of the views wanted of them
+
+class Request(NamedTuple):
+    rows: np.ndarray
+    views: list[int]  # the numbers of the views that are wanted of them
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,18 @@ class Encoder:
     @cached_property
     def token_shape(self) -> tuple[int, int]:
         """[T, D] of one view."""
-        size = self.views.preprocessing.size
         with torch.no_grad():
-            blank = torch.zeros(1, size, size, 3, dtype=torch.uint8, device=self.device)
-            _, tokens, width = self.prefix(blank).shape
+            _, tokens, width = self.prefix(self.blank_images(1)).shape
         return tokens, width
+
+    @cached_property
+    def exact(self) -> "Encoder":
+        """This encoder in fp32, which gives the tokens that the served model computes."""
+        return replace(self, bf16=False) if self.bf16 else self
+
+    def blank_images(self, count: int) -> Tensor:
+        size = self.views.preprocessing.size
+        return torch.zeros(count, size, size, 3, dtype=torch.uint8, device=self.device)
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
@@ -47,30 +58,36 @@ class Encoder:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             return torch.cat([self.prefix(part) for part in images.split(at_once)])
 
-    def numbered_views(self, jobs: Sequence[tuple[np.ndarray, int]]) -> Iterator[Tensor]:
-        """The tokens of each (rows, view number). Neighbours with the same rows decode once."""
-        same_rows = (list(group) for _, group in groupby(jobs, lambda job: job[0].tobytes()))
-        wanted = [(group[0][0], [view for _, view in group]) for group in same_rows]
+    def pixels(self, jobs: Sequence[tuple[np.ndarray, int]]) -> Iterator[Tensor]:
+        """The images for each (rows, view number). Neighbours with the same rows decode once."""
+        wanted: list[Request] = []
+        for rows, view in jobs:
+            if not wanted or not np.array_equal(wanted[-1].rows, rows):
+                wanted.append(Request(rows, []))
+            wanted[-1].views.append(view)
         stacks = prefetched(
             partial(_lasting, self.views),
             _read(self.views.dataset, wanted),
             workers=min(self.workers, len(wanted)),
             device=self.device,
         )
-        return (self.encode(images) for stack in stacks for images in stack)
+        return (images for stack in stacks for images in stack)
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
-        return self.numbered_views([(block, 0) for block in blocks(rows)])
+        """The tokens of the rows' centre crops, in blocks of [n, T, D]."""
+        return map(self.encode, self.pixels([(block, 0) for block in blocks(rows)]))
 
 
 def blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + BLOCK_IMAGES] for start in range(0, len(rows), BLOCK_IMAGES)]
 
 
-def _read(images: Images, wanted: list[Block]) -> Iterator[tuple[list[Sample], list[int]]]:
-    """Blocks that follow each other in the shards are read in one pass."""
-    turns = [at for at in range(1, len(wanted)) if wanted[at][0][0] <= wanted[at - 1][0][-1]]
-    for start, stop in pairwise([0, *turns, len(wanted)] if wanted else []):
+def _read(images: Images, wanted: list[Request]) -> Iterator[tuple[list[Sample], list[int]]]:
+    """Requests that follow each other in the shards are read in one pass."""
+    if not wanted:
+        return
+    turns = [at for at in range(1, len(wanted)) if wanted[at].rows[0] <= wanted[at - 1].rows[-1]]
+    for start, stop in pairwise([0, *turns, len(wanted)]):
         samples = in_order(images, np.concatenate([rows for rows, _ in wanted[start:stop]]))
         for rows, views in wanted[start:stop]:
             yield list(islice(samples, len(rows))), views

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from newkind.core.errors import UserError
-from newkind.core.parallel import ordered_map, read_ahead
+from newkind.core.parallel import ordered_map
 from newkind.core.progress import progress
 from newkind.trainer.data import stream
 from newkind.trainer.data.cache import DTYPE, ViewCache
-from newkind.trainer.data.device_views import pairs_on_device
 from newkind.trainer.data.encoder import Encoder, blocks
 from newkind.trainer.data.prefetch import prefetched
 from newkind.trainer.data.sampler import Sampler
@@ -35,17 +35,27 @@ class Batch:
     weights: Tensor  # [b], the inverse of each image's chance to be drawn
 
 
+class Work(NamedTuple):
+    """Views that are yet to be computed and cached."""
+
+    images: int
+    bytes: int
+
+
 class Feed(ABC):
     """One rank's images as tokens."""
 
     views = 0  # cached for each image
 
     def __init__(self, encoder: Encoder, sampler: Sampler, seed: int) -> None:
-        self.encoder, self.sampler, self.seed, self.rows = encoder, sampler, seed, sampler.rows
+        self.encoder = encoder
+        self.sampler = sampler
+        self.seed = seed
+        self.rows = sampler.rows
 
-    def unprepared(self) -> tuple[int, int]:
-        """The views that `prepare` has yet to compute, and their bytes."""
-        return 0, 0
+    def unprepared(self) -> Work:
+        """What `prepare` has yet to do."""
+        return Work(0, 0)
 
     def prepare(self, world: World) -> None:  # noqa: B027
         """Do the long work that comes before the first batch, all ranks together."""
@@ -64,15 +74,16 @@ class Feed(ABC):
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
         """The rows' centre crops, in blocks of [n, T, D]."""
 
+    def served_views(self, rows: np.ndarray) -> Iterator[Tensor]:
+        """`centre_views` in fp32, as the served model computes them."""
+        return self.centre_views(rows)
+
 
 class StreamingFeed(Feed):
     """Fresh augmentations at every step: the exact method."""
 
-    def __init__(
-        self, encoder: Encoder, sampler: Sampler, seed: int, *, decode_on_device: bool = False
-    ) -> None:
+    def __init__(self, encoder: Encoder, sampler: Sampler, seed: int) -> None:
         super().__init__(encoder, sampler.in_sequence(), seed)
-        self._decode_on_device = decode_on_device
 
     def pairs(self, steps: range) -> Iterator[Tensor]:
         encoder = self.encoder
@@ -81,21 +92,15 @@ class StreamingFeed(Feed):
             for pool in self.sampler.pools
         ]
         jobs = ((step, list(chain(*parts))) for step, *parts in zip(steps, *shares, strict=True))
-        if self._decode_on_device:
-            on_device = partial(
-                pairs_on_device, encoder.views, device=encoder.device, seed=self.seed
-            )
-            pixels: Iterator[Tensor] = (
-                on_device(samples, step=step) for step, samples in read_ahead(jobs, 2)
-            )
-        else:
-            prepare = partial(_fresh_pairs, encoder.views, self.seed)
-            pixels = prefetched(prepare, jobs, workers=encoder.workers, device=encoder.device)
-        for images in pixels:
+        prepare = partial(_fresh_pairs, encoder.views, self.seed)
+        for images in prefetched(prepare, jobs, workers=encoder.workers, device=encoder.device):
             yield encoder.encode(images.flatten(0, 1)).unflatten(0, (2, -1))
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
         return self.encoder.centre_views(rows)
+
+    def served_views(self, rows: np.ndarray) -> Iterator[Tensor]:
+        return self.encoder.exact.centre_views(rows)
 
 
 class CachedFeed(Feed):
@@ -105,12 +110,15 @@ class CachedFeed(Feed):
         self, encoder: Encoder, sampler: Sampler, seed: int, cache: ViewCache, views: int
     ) -> None:
         super().__init__(encoder, sampler, seed)
-        self.cache, self.views, self._reader = cache, views, cache.reader(views)
-        self._device, self._workers = encoder.device, encoder.workers
+        self.cache = cache
+        self.views = views
+        self._reader = cache.reader(views)
+        self._device = encoder.device
 
-    def unprepared(self) -> tuple[int, int]:
+    def unprepared(self) -> Work:
         chunks = [chunk for chunk, _ in self.cache.missing(self.views)]
-        return sum(c.stop - c.start for c in chunks), sum(map(self.cache.bytes, chunks))
+        images = sum(chunk.stop - chunk.start for chunk in chunks)
+        return Work(images, sum(map(self.cache.bytes, chunks)))
 
     def prepare(self, world: World) -> None:
         if problem := self.cache.lack_of_room(self.views, world):
@@ -121,7 +129,7 @@ class CachedFeed(Feed):
         self.cache.hold()
         missing = self.cache.missing(self.views)
         if world.any(bool(missing))[0]:
-            with progress("Caching views", self.unprepared()[0]) as task:
+            with progress("Embedding the images", self.unprepared().images) as task:
                 for images in world.in_lockstep(self.cache.build(missing)):
                     task.advance(images)
 
@@ -135,9 +143,7 @@ class CachedFeed(Feed):
 
     def centre_views(self, rows: np.ndarray) -> Iterator[Tensor]:
         for block in blocks(rows):
-            yield (
-                self._reader.read(block, np.zeros((1, len(block)), int))[0].to(self._device).float()
-            )
+            yield self._reader.centre(block).to(self._device).float()
 
     def _on_the_cpu(self, steps: range) -> Iterator[Tensor]:
         """The same two buffers every step: new ones would cost more than the copy."""
@@ -149,13 +155,14 @@ class CachedFeed(Feed):
 
     def from_workers(self, steps: range) -> Iterator[Tensor]:
         """Threads read ahead into pinned memory, for a cache that the device cannot hold."""
-        reader, pinned = self._reader, self._device.type == "cuda"
+        reader = self._reader
+        pinned = self._device.type == "cuda"
 
         def read(choice: tuple[np.ndarray, np.ndarray]) -> Tensor:
             shape = (*choice[1].shape, *reader.token_shape)
             return reader.read(*choice, out=torch.empty(shape, dtype=DTYPE, pin_memory=pinned))
 
-        for tokens in ordered_map(read, map(self._choose, steps), self._workers):
+        for tokens in ordered_map(read, map(self._choose, steps), self.encoder.workers):
             yield tokens.to(self._device, non_blocking=True).float()
 
     def from_device(self, steps: range) -> Iterator[Tensor]:
@@ -175,7 +182,8 @@ class CachedFeed(Feed):
 
     def _choose(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """A step's rows [b], and two different view numbers for each, [2, b]."""
-        rows, views = self.sampler.draw(step).rows, self.views
+        rows = self.sampler.draw(step).rows
+        views = self.views
         raw = [np.random.PCG64([self.seed, row, step]).random_raw() for row in rows.tolist()]
         chance = np.array(raw, np.uint64) % np.uint64(views * (views - 1))
         first, gap = np.divmod(chance.astype(np.int64), views - 1)

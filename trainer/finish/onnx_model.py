@@ -20,6 +20,7 @@ from newkind.serving.runtime import INPUT, OUTPUTS, Session, probe
 from newkind.trainer.finish.calibration import calibrate
 from newkind.trainer.finish.fp32_fallback import fallback_margin, with_fp32_fallback
 from newkind.trainer.finish.int8 import to_int8
+from newkind.trainer.model.weights import require_exportable
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,6 @@ MIN_AGREEMENT = 0.99
 TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
 TORCH_IMAGES = 16
 INT8_TUNING_IMAGES = 32
-MAX_WEIGHT_BYTES = 1_650_000_000  # an ONNX file holds 2 GiB, and int8's has the weights 1.25 times
 
 
 class ExportError(UserError):
@@ -78,15 +78,6 @@ def export_model(
     card = as_published(card, results)
     write_model(folder, card, graphs)
     return card
-
-
-def require_exportable(*parts: nn.Module) -> None:
-    size = sum(weights.nbytes for part in parts for weights in part.parameters())
-    if size > MAX_WEIGHT_BYTES:
-        raise ExportError(
-            f"The network's weights take {size / 1e9:.1f} GB, and export takes up to "
-            f"{MAX_WEIGHT_BYTES / 1e9:.2f}. Use a model.backbone no larger than ViT-L."
-        )
 
 
 def to_onnx(network: nn.Module, samples: np.ndarray) -> bytes:

@@ -1,16 +1,16 @@
 """A backbone cut in two: a frozen prefix whose output can be cached, and a tail that trains."""
 
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 
 from newkind.core.errors import UserError
 from newkind.trainer.model import chain
 from newkind.trainer.model.class_token import ClassTokenBlock, Standardise, can_fold
+from newkind.trainer.model.pooling import Pooling, PoolingHead, has_pooling_head
 
 SPLIT_TOLERANCE = 1e-3  # of the embedding's length; rounding gives about 1e-6
 
@@ -27,7 +27,9 @@ class Prefix(nn.Module):
 
     def __init__(self, vit: Any, finish: nn.Module, middle_blocks: tuple[int, ...] = ()) -> None:
         super().__init__()
-        self.vit, self.finish, self.middle_blocks = vit, finish, middle_blocks
+        self.vit = vit
+        self.finish = finish
+        self.middle_blocks = middle_blocks
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(vit.pretrained_cfg[name]).view(3, 1, 1))
         self.requires_grad_(False)
@@ -61,11 +63,18 @@ class Tail(nn.Module):
         norm: nn.Module,
         width: int,
         middle_blocks: tuple[int, ...] = (),
+        *,
+        trained_blocks: int = 1,
+        is_image_text: bool = False,
     ) -> None:
+        """`is_image_text`: whether the output, before training, is SigLIP's image embedding."""
         super().__init__()
         self.blocks = nn.Sequential(*blocks)
         self.norm = norm.requires_grad_(False)  # the papers train whole blocks only
-        self.width, self.middle_blocks = width, middle_blocks
+        self.width = width
+        self.middle_blocks = middle_blocks
+        self.trained_blocks = trained_blocks
+        self.is_image_text = is_image_text
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.norm(self.blocks(tokens[:, : self._own_rows(tokens)])[:, 0])
@@ -91,22 +100,6 @@ class PlainBlock(nn.Module):
         return self.block(tokens, **dict(self.named_buffers(recurse=False)))
 
 
-class Pooling(nn.Module):
-    """How a ViT with no class token reads its last block: [B, T, D] -> [B, 1, D]."""
-
-    def __init__(self, vit: Any) -> None:
-        super().__init__()
-        self.norm, self.attention, self.kind = vit.norm, vit.attn_pool, vit.global_pool
-        self.skipped = 0 if getattr(vit, "pool_include_prefix", False) else vit.num_prefix_tokens
-        self.requires_grad_(False)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        tokens = self.norm(tokens)[:, self.skipped :]
-        if self.attention is None:
-            return global_pool_nlc(tokens, self.kind, num_prefix_tokens=0)[:, None]
-        return self.attention(tokens)[:, None]
-
-
 class Backbone(NamedTuple):
     prefix: Prefix
     tail: Tail
@@ -116,14 +109,35 @@ class Backbone(NamedTuple):
 
 
 @torch.no_grad()
-def split(model: Any, *, image_size: int, trained_blocks: int) -> Backbone:
-    """Take a timm model apart. Both halves stay in eval mode: no dropout, and fixed batch norms."""
+def split(model: Any, *, image_size: int, trained_blocks: int | Literal["auto"]) -> Backbone:
+    """Take a timm model apart. Both halves stay in eval mode: no dropout, and fixed batch norms.
+
+    Args:
+        trained_blocks: with 0, the attention-pooling head trains alone. "auto" is 0 for a model
+            that has one, since its last block would have to compute every token, and otherwise 1.
+    """
     noise = torch.Generator().manual_seed(0)
     image = torch.randint(256, (1, image_size, image_size, 3), dtype=torch.uint8, generator=noise)
-    mean, std = (torch.tensor(model.pretrained_cfg[name]) for name in ("mean", "std"))
+    mean = torch.tensor(model.pretrained_cfg["mean"])
+    std = torch.tensor(model.pretrained_cfg["std"])
     pixels = ((image / 255 - mean) / std).permute(0, 3, 1, 2)
+
     is_vit = hasattr(model, "blocks") and (_has_class_token(model) or hasattr(model, "attn_pool"))
-    backbone, expected = (_split_vit if is_vit else _split_chain)(model, pixels, trained_blocks)
+    head_can_train = is_vit and not _has_class_token(model) and has_pooling_head(model)
+    if trained_blocks == "auto":
+        trained_blocks = 0 if head_can_train else 1
+    if trained_blocks == 0 and not head_can_train:
+        raise UserError(
+            "model.trained_blocks is 0, but this backbone has no attention-pooling head to train. "
+            "Set it to 1, or use `discover --quick` for a run with no training."
+        )
+    if trained_blocks == 0:
+        backbone, expected = _split_at_head(model, pixels)
+    elif is_vit:
+        backbone, expected = _split_vit(model, pixels, trained_blocks)
+    else:
+        backbone, expected = _split_chain(model, pixels, trained_blocks)
+
     try:
         error = (backbone.tail(backbone.prefix(image)) - expected).norm() / expected.norm()
     except (RuntimeError, TypeError) as failure:  # its blocks take what we do not pass on
@@ -137,35 +151,61 @@ def _has_class_token(model: nn.Module) -> bool:
     return getattr(model, "cls_token", None) is not None
 
 
-def _split_vit(vit: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone, Tensor]:
+def _split_at_head(vit: Any, pixels: Tensor) -> tuple[Backbone, Tensor]:
     """The halves, and what the whole made of `pixels`."""
+    expected = vit.forward_head(vit.forward_features(pixels), pre_logits=True)
+    middle = _middle_blocks(len(vit.blocks), trained_blocks=0)
+    width = expected.shape[1]
+    tail = Tail(
+        [PoolingHead(vit)], vit.fc_norm, width, middle, trained_blocks=0, is_image_text=True
+    )
+    final_norm = vit.norm
+    vit.attn_pool = None
+    vit.norm = vit.fc_norm = nn.Identity()
+    return Backbone(Prefix(vit, final_norm, middle).eval(), tail.eval()), expected
+
+
+def _split_vit(vit: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone, Tensor]:
     depth = len(vit.blocks)
     _require_enough_blocks(trained_blocks, depth)
     trained = list(vit.blocks[-trained_blocks:])
     tokens, arguments = _watched_pass(vit, trained, pixels)
     blocks: list[nn.Module] = [PlainBlock(block, arguments[block]) for block in trained]
     finish: nn.Module = nn.Identity()
-    norm: nn.Module
-    last_norm = getattr(vit, "fc_norm", nn.Identity())  # where models that pool have theirs
+    norm: nn.Module = getattr(vit, "fc_norm", nn.Identity())  # where models that pool have theirs
+    is_image_text = False
 
     if _has_class_token(vit):
-        expected, norm = last_norm(tokens[:, 0]), nn.Sequential(vit.norm, last_norm)
-        if can_fold(last := trained[-1]):
+        expected = norm(tokens[:, 0])
+        norm = nn.Sequential(vit.norm, norm)
+        last = trained[-1]
+        if can_fold(last):
             standardise = Standardise(last.norm1.eps)
             if trained_blocks == 1:
-                finish, blocks = standardise, [ClassTokenBlock(last)]
+                finish = standardise
+                blocks = [ClassTokenBlock(last)]
             else:
                 blocks[-1:] = [standardise, ClassTokenBlock(last)]
     else:
-        expected, norm = vit.forward_head(tokens, pre_logits=True), last_norm
+        expected = vit.forward_head(tokens, pre_logits=True)
+        is_image_text = has_pooling_head(vit)
         blocks.append(Pooling(vit))
         vit.attn_pool = None
 
+    middle = _middle_blocks(depth, trained_blocks)
+    width = expected.shape[1]
+    tail = Tail(
+        blocks, norm, width, middle, trained_blocks=trained_blocks, is_image_text=is_image_text
+    )
+    vit.blocks = vit.blocks[:-trained_blocks]
+    vit.norm = vit.fc_norm = nn.Identity()
+    return Backbone(Prefix(vit, finish, middle).eval(), tail.eval()), expected
+
+
+def _middle_blocks(depth: int, trained_blocks: int) -> tuple[int, ...]:
+    """The frozen blocks at a quarter, half and three quarters of the depth, counted from 1."""
     quarters = {depth * quarter // 4 for quarter in (1, 2, 3)}
-    middle = tuple(sorted(block for block in quarters if 0 < block <= depth - trained_blocks))
-    vit.blocks, vit.norm, vit.fc_norm = vit.blocks[:-trained_blocks], nn.Identity(), nn.Identity()
-    prefix = Prefix(vit, finish, middle)
-    return Backbone(prefix.eval(), Tail(blocks, norm, expected.shape[1], middle).eval()), expected
+    return tuple(sorted(block for block in quarters if 0 < block <= depth - trained_blocks))
 
 
 def _watched_pass(
@@ -185,7 +225,8 @@ def _watched_pass(
 
 
 def _split_chain(model: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backbone, Tensor]:
-    layers, expected = chain.layers_of(model, pixels), model(pixels)
+    layers = chain.layers_of(model, pixels)
+    expected = model(pixels)
     starts = [at for at, layer in enumerate(layers) if chain.is_block(layer)]
     if len(starts) < 2:
         raise _cannot_split(model)
@@ -194,8 +235,8 @@ def _split_chain(model: Any, pixels: Tensor, trained_blocks: int) -> tuple[Backb
     stem = chain.Stem(*layers[:cut])
     rest = chain.Rest(layers[cut:], stem(pixels).shape[1:])
     stem.pretrained_cfg = model.pretrained_cfg
-    prefix = Prefix(stem, nn.Identity())
-    return Backbone(prefix.eval(), Tail([rest], nn.Identity(), expected.shape[1]).eval()), expected
+    tail = Tail([rest], nn.Identity(), expected.shape[1], trained_blocks=trained_blocks)
+    return Backbone(Prefix(stem, nn.Identity()).eval(), tail.eval()), expected
 
 
 def _require_enough_blocks(trained_blocks: int, depth: int) -> None:

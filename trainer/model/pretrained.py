@@ -41,6 +41,11 @@ def load_vit(name: str, image_size: int) -> nn.Module:
     return model.eval()
 
 
+def public_name(name: str) -> str:
+    """What a plan, report or model calls the backbone. For a folder, that leaves out its place."""
+    return Path(name).resolve().name if Path(name).is_dir() else name
+
+
 def _load(name: str, image_size: int) -> nn.Module:
     is_folder = Path(name).is_dir()
     if timm.is_model(name) and not is_folder:

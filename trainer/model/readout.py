@@ -16,14 +16,20 @@ def frozen_features(tail: Tail, tokens: Tensor) -> Tensor:
 class Readout(nn.Module):
     """The prefix's tokens [B, T, D] -> embeddings [B, E], before they are normalised."""
 
-    def __init__(self, frozen: Tail, trained: Tail, weights: ReadoutWeights) -> None:
+    def __init__(self, frozen: Tail, trained: Tail | None, weights: ReadoutWeights) -> None:
+        """`trained` is left out if the weights have rows for the frozen features alone."""
         super().__init__()
-        self.frozen, self.trained, self._columns = frozen, trained, weights.columns.tolist()
+        reads_trained = len(weights.mean) > len(weights.columns) * frozen.width
+        self.frozen = frozen
+        self.trained = trained if reads_trained else None
+        self._columns = weights.columns.tolist()
         self.width = weights.matrix.shape[1]
         self.mean = nn.Buffer(torch.from_numpy(weights.mean))
         self.matrix = nn.Buffer(torch.from_numpy(weights.matrix))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        frozen = frozen_features(self.frozen, tokens)[:, self._columns].flatten(1)
-        trained = F.normalize(self.trained(tokens), dim=-1)
-        return (torch.cat([frozen, trained], dim=1) - self.mean) @ self.matrix
+        features = frozen_features(self.frozen, tokens)[:, self._columns].flatten(1)
+        if self.trained is not None:
+            trained = F.normalize(self.trained(tokens), dim=-1)
+            features = torch.cat([features, trained], dim=1)
+        return (features - self.mean) @ self.matrix

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from newkind.core.errors import UserError
+
 log = logging.getLogger(__name__)
 
 _HEADS = ("head", "head_dist", "fc", "classifier", "attn_pool")
+MAX_BYTES = 1_650_000_000  # an ONNX file holds 2 GiB, and int8's has the weights 1.25 times
 
 
 def unwrapped(weights: dict[str, Tensor], first: str) -> dict[str, Tensor]:
@@ -26,6 +29,15 @@ def unwrapped(weights: dict[str, Tensor], first: str) -> dict[str, Tensor]:
         )
     [prefix] = prefixes
     return {key.removeprefix(prefix): w for key, w in weights.items() if key.startswith(prefix)}
+
+
+def require_exportable(*parts: nn.Module) -> None:
+    size = sum(weights.nbytes for part in parts for weights in part.parameters())
+    if size > MAX_BYTES:
+        raise UserError(
+            f"The network's weights take {size / 1e9:.1f} GB, and export takes up to "
+            f"{MAX_BYTES / 1e9:.2f}. Use a model.backbone no larger than ViT-L."
+        )
 
 
 def require_whole(model: nn.Module, missing: Sequence[str], unexpected: Sequence[str]) -> None:

@@ -4,39 +4,41 @@ Each choice needs the ones before it: groups, the view of an image, the feed, th
 """
 
 import logging
+from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from newkind.core.cache_folder import cache_root
 from newkind.core.cpus import cpu_count
 from newkind.core.errors import UserError
-from newkind.core.images import Preprocessing
 from newkind.datasets.dataset import Dataset
 from newkind.runs.groups import Source, guess_source
 from newkind.runs.results import ClassCount
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.loading import updated
-from newkind.trainer.config.schema import FULL_SIZE, SMALL_SIZE, Config, ResolvedConfig
+from newkind.trainer.config.schema import SMALL_HIDDEN, Config, ResolvedConfig
 from newkind.trainer.data.cache import ViewCache
 from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.data.feed import CachedFeed, Feed, StreamingFeed
 from newkind.trainer.data.sampler import sampler_for
-from newkind.trainer.data.views import Views
-from newkind.trainer.model.backbone import Backbone, Prefix
+from newkind.trainer.model.backbone import Prefix
+from newkind.trainer.model.pretrained import public_name
 from newkind.trainer.prepare import trial
 from newkind.trainer.prepare.frozen import FrozenClustering
-from newkind.trainer.prepare.inputs import load_backbone
+from newkind.trainer.prepare.inputs import views_for
 from newkind.trainer.prepare.sample import Sample
+from newkind.trainer.prepare.view_trial import View, ViewTrial
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import local_ranks
 
 VIEWS = 4
 COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step
-SMALL_WIDTH, SMALL_HIDDEN, PAPER_HIDDEN = 384, 512, 2048
+SMALL_WIDTH = 384
+PAPER_HIDDEN = 2048
 SCORE_NAME = "fit of the clusters to the labels"
 MAX_WORKERS = 16
 MOST_GUESSED = 2_000_000  # images; finding groups takes each rank 220 MB a million
-_USUAL_VIEW = {"data.framing": "centre", "data.flip": True, "model.image_size": SMALL_SIZE}
 
 log = logging.getLogger(__name__)
 
@@ -50,53 +52,54 @@ def choose_groups(config: Config, dataset: Dataset, world: World) -> Source:
     return world.wait_for_main(lambda: guess_source(dataset))
 
 
-def choose_view(config: Config, data: TrainingSet, world: World) -> tuple[Config, Backbone]:
-    """Settle the framing, flips and image size, and load the backbone for that size."""
-    open_keys = {key for key in _USUAL_VIEW if config.flat()[key] == "auto"}
-    config = updated(config, {key: _USUAL_VIEW[key] for key in open_keys})
-    backbone = load_backbone(config.model).to(world.device)
-    if not open_keys:
-        return config, backbone
-    encoder = _choose_encoder(config, data, backbone.prefix, world)
-    larger = updated(config, {"model.image_size": FULL_SIZE}).model
-    changes = world.wait_for_main(
-        lambda: trial.best_view(data, open_keys, encoder, backbone.tail, larger, config.train.seed)
-    )
-    config = updated(config, changes)
-    if "model.image_size" in changes:
-        backbone = load_backbone(config.model).to(world.device)
-    return config, backbone
+def choose_view(config: Config, data: TrainingSet, world: World) -> View:
+    """Settle the backbone, framing, flips and image size, and load that backbone."""
+    view_trial = ViewTrial(data, world.device, config.train.seed)
+    return view_trial.view(world.wait_for_main(lambda: view_trial.best_config(config)))
 
 
-def choose_feed(config: Config, data: TrainingSet, prefix: Prefix, world: World) -> Feed:
-    """Stream the images or cache their views. Nothing is computed until `Feed.prepare`."""
-    encoder, seed = _choose_encoder(config, data, prefix, world), config.train.seed
+def choose_feed(
+    config: Config,
+    data: TrainingSet,
+    prefix: Prefix,
+    world: World,
+    centre_tokens: Mapping[int, Tensor] | None = None,
+) -> Feed:
+    """Stream the images or cache their views. Nothing is computed until `Feed.prepare`.
+
+    Args:
+        centre_tokens: by row, those that the trial has computed.
+    """
+    seed = config.train.seed
+    encoder = _choose_encoder(config, data, prefix, world)
     sampler = sampler_for(data, config.train.batch_size, seed, world.rank, world.size)
-    root, views = cache_root(config.data.cache), config.data.cached_views
-    cache = ViewCache(root, encoder, sampler.rows, backbone=config.model.backbone)
-    if views == "auto":
-        views = 0 if cache.lack_of_room(VIEWS, world) else VIEWS
+    cache = ViewCache(
+        cache_root(config.data.cache),
+        encoder,
+        sampler.rows,
+        backbone=public_name(config.model.backbone),
+        centre_tokens=centre_tokens,
+    )
+    asked = config.data.cached_views
+    views = VIEWS if asked == "auto" else asked
+    if config.is_quick:
+        views = min(views, 1)
+    if asked == "auto" and cache.lack_of_room(views, world):
+        views = 0
     if views:
         return CachedFeed(encoder, sampler, seed, cache, views)
-    return StreamingFeed(encoder, sampler, seed, decode_on_device=config.data.decode_on_gpu)
+    return StreamingFeed(encoder, sampler, seed)
 
 
 def _choose_encoder(config: Config, data: TrainingSet, prefix: Prefix, world: World) -> Encoder:
-    precision, workers = config.train.precision, config.data.workers
-    if precision == "auto":
-        precision = "bf16" if all(world.all_gather_object(has_bf16(world.device))) else "fp32"
+    bf16 = config.train.precision == "bf16"
+    if config.train.precision == "auto" and not config.is_quick:
+        bf16 = all(world.all_gather_object(has_bf16(world.device)))
+    workers = config.data.workers
     if workers == "auto":  # on a CPU the backbone keeps every core busy already
         share = max(1, min(MAX_WORKERS, cpu_count() // local_ranks() - 1))
         workers = 0 if world.device.type == "cpu" else share
-    preprocessing = Preprocessing.model_validate(
-        {
-            "size": config.model.image_size,
-            "framing": config.data.framing,
-            "levels": data.dataset.manifest.levels,
-        }
-    )
-    views = Views(data.images, preprocessing, bool(config.data.flip))
-    return Encoder(views, prefix, world.device, bf16=precision == "bf16", workers=workers)
+    return Encoder(views_for(config, data), prefix, world.device, bf16=bf16, workers=workers)
 
 
 def choose_features(
@@ -154,13 +157,13 @@ def resolve(
         "train.precision": "bf16" if feed.encoder.bf16 else "fp32",
         "data.groups": data.source,
         "data.workers": feed.encoder.workers,
-        "data.cached_views": feed.views,
+        "data.cached_views": max(2, feed.views) if feed.views else 0,  # a quick look caches one
         "model.middle_blocks": frozen.middle_blocks,
         "model.hidden_size": SMALL_HIDDEN if narrow else PAPER_HIDDEN,
         "model.classes": count and count.classes,
     }
-    given = config.flat()
-    resolved = updated(config, {k: v for k, v in chosen.items() if given[k] == "auto"})
+    asked = config.flat()
+    resolved = updated(config, {key: chosen[key] for key in chosen if asked[key] == "auto"})
     return ResolvedConfig.model_validate_json(resolved.model_dump_json())
 
 

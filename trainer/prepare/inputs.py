@@ -5,18 +5,20 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from newkind.core.errors import UserError
+from newkind.core.images import Preprocessing
 from newkind.datasets.benchmark_sets import BENCHMARKS
 from newkind.datasets.dataset import Dataset, NoShards
-from newkind.runs.folder import Inputs, RunFolder
+from newkind.runs.folder import Inputs
 from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
 from newkind.runs.training_set import TrainingSet, first_round, with_groups
 from newkind.trainer.config.loading import suggestion
 from newkind.trainer.config.schema import Config, Data, Model
 from newkind.trainer.data.sampler import require_usable_batch
-from newkind.trainer.finish.onnx_model import require_exportable
+from newkind.trainer.data.views import Views
 from newkind.trainer.model.backbone import Backbone, split
 from newkind.trainer.model.pretrained import load_vit
+from newkind.trainer.model.weights import require_exportable
 from newkind.trainer.objective.terms import TERMS, needs
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import is_launched, require_usable_overrides
@@ -67,13 +69,11 @@ def open_training_set(
             f"{dataset.location} has no unlabelled images, so there is nothing to sort. "
             "Pack again with --unlabelled."
         )
-    share, seed = config.data.held_out_share, config.train.seed
-    if previous := config.train.previous_run:
-        earlier, teach = (
-            Path(previous).expanduser(),
-            RunFolder(Path(config.output)).began_in_version_1,
-        )
-        data = next_round(dataset, earlier, held_out_share=share, seed=seed, teach_guesses=teach)
+    share = config.data.held_out_share
+    seed = config.train.seed
+    if config.train.previous_run:
+        earlier = Path(config.train.previous_run).expanduser()
+        data = next_round(dataset, earlier, held_out_share=share, seed=seed)
     else:
         data = first_round(dataset, held_out_share=share, seed=seed)
     if isinstance(config.model.classes, int):
@@ -87,6 +87,18 @@ def load_backbone(model: Model) -> Backbone:
     backbone = split(vit, image_size=model.pixels, trained_blocks=model.trained_blocks)
     require_exportable(backbone.prefix, backbone.tail)
     return backbone
+
+
+def views_for(config: Config, data: TrainingSet) -> Views:
+    """For a config whose size, framing and flips are settled."""
+    preprocessing = Preprocessing.model_validate(
+        {
+            "size": config.model.image_size,
+            "framing": config.data.framing,
+            "levels": data.dataset.manifest.levels,
+        }
+    )
+    return Views(data.images, preprocessing, bool(config.data.flip))
 
 
 def fingerprints(data: TrainingSet, backbone: Backbone, world: World) -> Inputs:

@@ -1,101 +1,65 @@
-"""Defaults that fit the images and the machine, and what a run with them should take."""
-
-import math
-import statistics
-import time
-from collections.abc import Callable
-from typing import Any
+"""The plan that is printed before the long work: what was chosen, and how long it should take."""
 
 import numpy as np
 import torch
 from rich.filesize import decimal
 
 from newkind.core.cache_folder import cache_root
-from newkind.core.images import decode
 from newkind.core.progress import duration
-from newkind.datasets.dataset import Dataset
 from newkind.runs.groups import DESCRIPTIONS
 from newkind.runs.training_set import TrainingSet
-from newkind.trainer.config.schema import FULL_SIZE, SMALL_SIZE, Config
-from newkind.trainer.data.encoder import Encoder
+from newkind.trainer.config.schema import Config
 from newkind.trainer.data.feed import Feed
-from newkind.trainer.model.backbone import Tail
+from newkind.trainer.model.pretrained import public_name
+from newkind.trainer.prepare.timing import seconds_per_image, seconds_per_step
+from newkind.trainer.prepare.view_trial import View
 from newkind.trainer.runtime.distributed import World
 
-SMALL_PIXELS = 128
-MANY_FOR_A_CPU = 10_000  # images; above it a CPU gets the small size and the fewest views
-BATCH, LEAST_BATCH, LEAST_STEPS_AN_EPOCH = 128, 16, 4
-EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 30, 5, 200
-LEAST_STEPS, MOST_CPU_STEPS = 450, 2500
-
-# What is not timed before the start, in multiples of what is. Measured on the CPU.
-STEP_OVER_TAIL = 2.3  # a whole step, over the tail's forward and backward pass
-EXPORT_SECONDS, EXPORT_PASSES = 15, 3
+EXPORT_SECONDS = 20  # measured on a CPU
 
 
-def has_gpu() -> bool:
-    return torch.cuda.is_available()
+def describe(view: View, data: TrainingSet, feed: Feed, world: World) -> str:
+    """The time comes from a few passes and steps on this rank."""
+    config = view.config
+    pile = len(data.pile(data.rows))
+    classes = config.model.classes
+    backbone_seconds = _passes(config, data, feed, world) * seconds_per_image(feed.encoder)
+    seconds = backbone_seconds + EXPORT_SECONDS
+    if not config.is_quick:
+        share = config.train.batch_size // world.size
+        step = seconds_per_step(feed.encoder, view.backbone.tail, share)
+        seconds += config.train.epochs * _steps_per_epoch(config, data) * step
 
-
-def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
-    """By dotted config key."""
-    images, ranks = len(dataset), max(1, gpus)
-    sparing = not gpus and images > MANY_FOR_A_CPU
-    rows = np.linspace(0, images - 1, min(images, 25), dtype=int).tolist()
-    sides = (min(decode(dataset.read(row), levels=dataset.manifest.levels).size) for row in rows)
-    small = statistics.median(sides) <= SMALL_PIXELS
-
-    batch = min(images, BATCH, max(LEAST_BATCH, images // LEAST_STEPS_AN_EPOCH))
-    batch = max(2, batch // ranks) * ranks
-    steps = max(1, images // batch)
-    epochs = min(MOST_EPOCHS, max(EPOCHS, math.ceil(LEAST_STEPS / steps)))
-    if sparing:
-        epochs = max(LEAST_EPOCHS, min(epochs, MOST_CPU_STEPS // steps))
-    return {
-        "model.backbone": "facebook/dinov2-base" if gpus else "facebook/dinov2-small",
-        "model.image_size": SMALL_SIZE if sparing else "auto" if small else FULL_SIZE,
-        "data.framing": "auto",
-        "data.flip": "auto",
-        "data.cached_views": 2 if sparing else "auto",
-        "train.batch_size": batch,
-        "train.epochs": epochs,
-    }
-
-
-def describe(config: Config, data: TrainingSet, feed: Feed, tail: Tail, world: World) -> str:
-    """The plan, with a time worked out from a short trial on this rank."""
-    train, encoder, views, images = config.train, feed.encoder, feed.views, len(data.rows)
-    uncached, size = (world.size * amount for amount in feed.unprepared())
-    cached = f"{views} cached views; {decimal(size)} to write in {cache_root(config.data.cache)}"
-
-    steps_per_epoch, pile = images // train.batch_size, len(data.pile(data.rows))
-    steps = train.epochs * steps_per_epoch
-    passes = pile + uncached
-    if not views:
-        passes += 2 * steps * train.batch_size + 2 * images - pile
-    a_pass, a_step = _timed(encoder, tail, train.batch_size // world.size)
-    checked = min(images, config.export.check_images) * bool(config.export.precisions)
-    seconds = (passes / world.size + EXPORT_PASSES * checked) * a_pass + steps * a_step
-    machine = (
-        f"{world.size} x {torch.cuda.get_device_name()}"
-        if world.device.type == "cuda"
-        else f"the CPU, {world.size * torch.get_num_threads()} thread(s)"
-    )
-    labelled = len(data.dataset) - pile
     rows = {
-        "data": f"{labelled:,} labelled images of {len(data.dataset.classes):,} classes, and "
-        f"{pile:,} unlabelled",
+        "data": f"{len(data.dataset) - pile:,} labelled items of {len(data.dataset.classes):,} "
+        f"classes, and a pile of {pile:,}",
         "groups": _groups(data),
-        "machine": f"{machine}, {'bf16' if encoder.bf16 else 'fp32'}",
-        "backbone": f"{config.model.backbone} at {config.model.image_size} px, "
-        f"{config.data.framing} framing, {'with' if config.data.flip else 'no'} flips",
-        "classes": "to be estimated" if config.model.classes == "auto" else config.model.classes,
-        "training": f"recipe {config.objective.recipe}, {train.epochs} epochs of "
-        f"{steps_per_epoch} batches of {train.batch_size}",
-        "images": cached if views else "streamed",
-        "expected": f"about {duration(round(seconds + EXPORT_SECONDS, -1))} (an estimate)",
+        "machine": _machine(feed, world),
+        "backbone": f"{public_name(config.model.backbone)} at {config.model.image_size} px, "
+        f"{config.data.framing} framing",
+        "its cost": _cost_of_choice(view, backbone_seconds),
+        "classes": "to be estimated" if classes == "auto" else str(classes),
+        "training": _training(config, data),
+        "images": _images(config, feed, world),
+        "expected": f"about {_rough(seconds)} until the results (an estimate)",
     }
-    return "\n".join(["Plan", *(f"  {name:<10}{value}" for name, value in rows.items())])
+    lines = [f"  {name:<10}{text}" for name, text in rows.items() if text]
+    return "\n".join(["Plan", *lines])
+
+
+def _steps_per_epoch(config: Config, data: TrainingSet) -> int:
+    return len(data.rows) // config.train.batch_size
+
+
+def _passes(config: Config, data: TrainingSet, feed: Feed, world: World) -> float:
+    """How many images this rank has yet to put through the frozen blocks."""
+    if feed.views:
+        return feed.unprepared().images
+    passes = 2 * len(data.rows)  # for the frozen features, and for the results
+    if not config.is_quick:
+        steps = config.train.epochs * _steps_per_epoch(config, data)
+        passes += len(data.rows) + 2 * steps * config.train.batch_size  # the banks, then the steps
+    return passes / world.size
 
 
 def _groups(data: TrainingSet) -> str:
@@ -109,23 +73,42 @@ def _groups(data: TrainingSet) -> str:
     )
 
 
-def _timed(encoder: Encoder, tail: Tail, batch_size: int) -> tuple[float, float]:
-    """Seconds for one image through the frozen blocks, and for one cached step."""
-    device, size = encoder.device, encoder.views.preprocessing.size
-    count = 8 if device.type == "cpu" else 128
-    images = torch.zeros(count, size, size, 3, dtype=torch.uint8, device=device)
-    tokens = encoder.encode(images[:1]).float().repeat(2 * batch_size, 1, 1)
-    a_pass = _seconds(lambda: encoder.encode(images), device) / count
-    a_tail = _seconds(lambda: tail(tokens).sum().backward(), device)
-    tail.zero_grad()
-    return a_pass, STEP_OVER_TAIL * a_tail
+def _machine(feed: Feed, world: World) -> str:
+    precision = "bf16" if feed.encoder.bf16 else "fp32"
+    if world.device.type == "cuda":
+        return f"{world.size} x {torch.cuda.get_device_name()}, {precision}"
+    return f"the CPU, {world.size * torch.get_num_threads()} thread(s), {precision}"
 
 
-def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The second of two runs, since the first warms up."""
-    for _ in range(2):
-        began = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-    return time.perf_counter() - began
+def _cost_of_choice(view: View, backbone_seconds: float) -> str | None:
+    """None unless the trial chose between backbones."""
+    if view.runner_up is None:
+        return None
+    name, relative_time = view.runner_up
+    difference = backbone_seconds * (relative_time - 1)
+    return (
+        f"{public_name(name)} takes {relative_time:.1f} times as long for an image, and would "
+        f"{'add' if difference > 0 else 'save'} about {_rough(abs(difference))} "
+        "(model.backbone overrules the trial)"
+    )
+
+
+def _training(config: Config, data: TrainingSet) -> str:
+    if config.is_quick:
+        return "none: this is a quick look"
+    return (
+        f"recipe {config.objective.recipe}, {config.train.epochs} epochs of "
+        f"{_steps_per_epoch(config, data)} batches of {config.train.batch_size}, "
+        f"{'with' if config.data.flip else 'no'} flips"
+    )
+
+
+def _images(config: Config, feed: Feed, world: World) -> str:
+    if not feed.views:
+        return "streamed"
+    size = decimal(world.size * feed.unprepared().bytes)
+    return f"{feed.views} cached view(s); {size} to write in {cache_root(config.data.cache)}"
+
+
+def _rough(seconds: float) -> str:
+    return duration(round(seconds, -1))

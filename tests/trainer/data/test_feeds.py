@@ -1,17 +1,14 @@
-import io
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
 from typer.testing import CliRunner
 
 from newkind.cli.main import app
 from newkind.core.cache_folder import entries
 from newkind.core.errors import TransientError, UserError
-from newkind.trainer.data.device_views import pairs_on_device
 from newkind.trainer.data.encoder import Encoder
 from newkind.trainer.data.views import Views
 from newkind.trainer.runtime.distributed import World
@@ -52,7 +49,8 @@ def test_a_cached_pair_is_two_different_views_of_the_drawn_image(feed_with, path
     seen = set()
     for step, tokens in enumerate(getattr(prepared(feed), path)(range(4))):
         rows = feed.sampler.draw(step).rows
-        views = torch.stack(list(feed.encoder.numbered_views([(rows, view) for view in range(3)])))
+        pixels = feed.encoder.pixels([(rows, view) for view in range(3)])
+        views = torch.stack([feed.encoder.encode(images) for images in pixels])
         error, numbers = (tokens[:, None] - views).abs().amax(dim=(3, 4)).min(dim=1)
         assert error.max() < 1e-2 and (numbers[0] != numbers[1]).float().mean() > 0.8
         seen |= set(numbers.flatten().tolist())
@@ -112,7 +110,6 @@ def test_the_cache_is_shared_by_all_that_would_give_the_same_tokens(feed_with, t
 
     retrained = write_backbone(tmp_path / "other", depth=3)
     for change in (
-        {"data__flip": False},
         {"data__framing": "whole"},
         {"model__image_size": 40},
         {"model__trained_blocks": 2},
@@ -138,30 +135,10 @@ def test_the_cache_can_be_seen_and_cleared(feed_with, tmp_path):
     assert [file.name for file in (tmp_path / "cache/views").iterdir()] == ["mine.txt"]
 
 
-def test_views_decoded_on_the_device_are_the_workers_views(feed_with, monkeypatch):
-    def file(size, kind="JPEG", mode="RGB", **options):
-        noise = np.random.default_rng(0).integers(256, size=(4, 5, 3), dtype=np.uint8)
-        picture = Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC).convert(mode)
-        picture.save(buffer := io.BytesIO(), kind, **options)
-        return buffer.getvalue()
-
-    turned = Image.Exif()
-    turned[ExifTags.Base.Orientation] = 6
-    plain = [file((60, 45)), file((40, 130), progressive=True), file((20, 20), mode="L")]
-    others = [file((60, 45), exif=turned), file((60, 45), "PNG"), file((60, 45), mode="CMYK")]
-    samples, views = list(enumerate([*others, *plain])), feed_with().encoder.views
-    expected = views.pairs(samples, seed=1, step=2)
-
-    by_the_host, canvas = [], Views.canvas
-    monkeypatch.setattr(
-        Views, "canvas", lambda *a, **k: by_the_host.append(a[1]) or canvas(*a, **k)
-    )
-    found = pairs_on_device(views, samples, torch.device("cpu"), seed=1, step=2).numpy()
-    assert by_the_host == [0, 1, 2]
-    assert np.abs(found.astype(int) - expected).mean(axis=(2, 3, 4)).max() < 1
-
-
-def test_a_stream_gives_the_same_batches_when_the_device_decodes(feed_with):
-    feeds = (feed_with(data__cached_views=0, data__decode_on_gpu=way) for way in (False, True))
-    for ours, theirs in zip(*(feed.pairs(range(3, 6)) for feed in feeds), strict=True):
-        torch.testing.assert_close(ours, theirs, atol=0.05, rtol=0.05)
+def test_the_centre_view_is_computed_in_fp32_and_shared_by_flips_and_precisions(feed_with):
+    rough = prepared(feed_with(data__flip=False, train__precision="bf16"))
+    usual = feed_with()
+    assert {view for _, view in usual.cache.missing(3)} == {1, 2}
+    rows = usual.rows[:9]
+    expected = next(usual.encoder.centre_views(rows))
+    torch.testing.assert_close(next(rough.served_views(rows)), expected, atol=1e-3, rtol=1e-3)

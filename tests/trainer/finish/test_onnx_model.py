@@ -11,7 +11,7 @@ from newkind.core.errors import UserError
 from newkind.runs.results import Results
 from newkind.serving.model import load_model
 from newkind.serving.runtime import Session
-from newkind.trainer.export import onnx_model as export
+from newkind.trainer.finish import onnx_model as export
 from newkind.trainer.finish.fp32_fallback import with_fp32_fallback
 from newkind.trainer.finish.int8 import round_weights, to_int8
 from newkind.trainer.finish.onnx_model import ExportError, export_model

@@ -99,6 +99,32 @@ def test_models_with_no_class_token_give_their_own_pooled_features(name, argumen
     assert learning == {key for key in named if key.startswith(trained)}
 
 
+@pytest.mark.parametrize("arguments", [{}, {"reg_tokens": 2}])
+def test_a_pooling_head_trains_alone_with_timms_values_and_gradients(arguments):
+    whole = random_vit("vit_base_patch16_siglip_224", **arguments)
+    ours = copy.deepcopy(whole)
+    pairs = list(zip(whole.attn_pool.parameters(), ours.attn_pool.parameters(), strict=True))
+    prefix, tail = split(ours, image_size=32, trained_blocks="auto")
+    assert tail.trained_blocks == 0 and tail.is_image_text
+
+    images = torch.randint(256, (5, 32, 32, 3), dtype=torch.uint8)
+    expected = whole((images / 127.5 - 1).permute(0, 3, 1, 2))
+    actual = tail(prefix(images))
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
+
+    direction = torch.randn_like(expected)
+    (expected * direction).sum().backward()
+    (actual * direction).sum().backward()
+    for theirs, mine in pairs:
+        torch.testing.assert_close(mine.grad, theirs.grad, atol=5e-5, rtol=1e-4)
+    assert sum(parameter.requires_grad for parameter in tail.parameters()) == len(pairs)
+
+
+def test_with_no_pooling_head_a_block_has_to_train():
+    with pytest.raises(UserError, match="no attention-pooling head"):
+        split(random_vit("vit_tiny_patch16_224"), image_size=32, trained_blocks=0)
+
+
 def test_a_model_whose_halves_would_compute_something_else_is_refused():
     """CaiT has a class token and `blocks`, but the token joins only after them."""
     cait = disturbed(timm.create_model("cait_xxs24_224", **SMALL))
