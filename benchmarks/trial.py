@@ -163,7 +163,9 @@ def _code_digest() -> str:
 
 def trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:
     """The stages of `pipeline.learn`, up to the classifier: the pile's clusters, and the count."""
-    config, (prefix, tail) = auto.choose_view(config, data, world)
+    view = auto.choose_view(config, data, world)
+    config = view.config
+    prefix, tail = view.backbone
     feed = auto.choose_feed(config, data, prefix, world)
     feed.prepare(world)
     sample = read_sample(data, feed, tail, config.train.seed, world)

@@ -42,6 +42,9 @@ def discover(
     previous: Annotated[
         Path | None, Option("--from", metavar="RUN", help="Build on this earlier round.")
     ] = None,
+    quick: Annotated[
+        bool, Option("--quick", help="A first look: embed each image once, and do no training.")
+    ] = False,
     keep_going: Annotated[
         bool, Option("--keep-going", help="Go on though many images, or a class, are unreadable.")
     ] = False,
@@ -58,6 +61,7 @@ def discover(
         out,
         classes=classes,
         previous=previous,
+        quick=quick,
         keep_going=keep_going,
         reading=reading,
         settings=parse_overrides(overrides or ()),
@@ -84,7 +88,7 @@ def export(
     run: Annotated[Path, Argument(metavar="RUN", help="A finished run.")],
     overrides: Overrides = None,
 ) -> None:
-    """Write a run's model folder again from its last checkpoint. Names are kept."""
+    """Write a run's model folder again. Names are kept."""
     from newkind.trainer import pipeline
     from newkind.trainer.config.loading import parse_overrides
 
@@ -108,7 +112,10 @@ def cache(
     total = 0
     for entry in entries(root):
         size = entry.bytes
-        kept = clear and not entry.clear()
-        print(f"{decimal(size):>10}  {entry.title}{' (kept: a running job uses it)' * kept}")
-        total += 0 if kept else size
+        line = f"{decimal(size):>10}  {entry.title}"
+        if clear and not entry.clear():
+            print(f"{line} (kept: a running job uses it)")
+        else:
+            print(line)
+            total += size
     print(f"{decimal(total):>10}  {'cleared from' if clear else 'in'} {root}")

@@ -118,7 +118,6 @@ def choose_features(
         sample,
         middle,
         find_bursts=data.source == "copies",
-        chance_unevenness=config.objective.chance_unevenness,
         seed=config.train.seed,
     )
 
