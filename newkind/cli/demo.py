@@ -20,9 +20,8 @@ from newkind.api import discover
 from newkind.core.errors import UserError
 from newkind.core.tables import write_table
 from newkind.review.app.server import serve
-from newkind.review.report.page import shards_if_there
-from newkind.review.session import Review
 from newkind.runs.evaluate import evaluate, read_truth, show
+from newkind.runs.run import Run
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 OLD_CLASSES = 5
@@ -58,8 +57,8 @@ def run_demo(out: Path, settings: Mapping[str, Any]) -> None:
     print(f"\nThe service is stopped. {out / 'report.html'} shows what was found.")
     print(f"Name the new digits and put the rest right: newkind review {shlex.quote(str(out))}\n")
     if sys.stdin.isatty() and sys.stdout.isatty():  # a script must not be left waiting
-        review = Review(out)
-        serve(review, shards_if_there(review.results), "127.0.0.1", port=0, token=None)
+        review = Run(out)
+        serve(review, review.dataset, "127.0.0.1", port=0, token=None)
 
 
 def write_digits(folder: Path) -> None:

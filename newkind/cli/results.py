@@ -7,7 +7,7 @@ import typer
 
 app = typer.Typer()
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Shards = Annotated[
     str | None, typer.Option(metavar="PATH", help="Where the shards are, if they have moved.")
 ]
@@ -15,7 +15,7 @@ Shards = Annotated[
 
 @app.command()
 def review(
-    run: Run,
+    run: RunArgument,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 3100,
     token: Annotated[
@@ -33,37 +33,34 @@ def review(
     """Look through a run in the browser, put it right, and publish it to the model."""
     from newkind.core.progress import log_to_stdout
     from newkind.core.tables import read_table
-    from newkind.review import publish as publishing
     from newkind.review.app.server import serve
     from newkind.review.corrections import COLUMNS, OPTIONAL, import_rows
-    from newkind.review.report.page import shards_if_there
-    from newkind.review.session import Review
+    from newkind.runs.run import Run
 
     log_to_stdout()
-    session = Review(run)
-    dataset = shards_if_there(session.results, shards)
+    session = Run(run, shards)
+    dataset = session.dataset
     if corrections is not None:
         print(import_rows(session, read_table(corrections, COLUMNS, OPTIONAL), str(corrections)))
     if publish:
-        print(f"Published. The model is now {publishing.publish(session, dataset).id}.")
+        print(f"Published. The model is now {session.publish().id}.")
     if corrections is None and not publish:
         serve(session, dataset, host, port, token)
 
 
 @app.command()
-def report(run: Run, shards: Shards = None) -> None:
+def report(run: RunArgument, shards: Shards = None) -> None:
     """Write a run's report.html again."""
-    from newkind.review.report.page import FILE, shards_if_there, write_report
-    from newkind.runs.assignments import open_run
+    from newkind.runs.files import REPORT
+    from newkind.runs.run import Run
 
-    results, card = open_run(run)
-    write_report(results, card, shards_if_there(results, shards))
-    print(f"Wrote {run / FILE}")
+    Run(run, shards).write_report()
+    print(f"Wrote {run / REPORT}")
 
 
 @app.command()
 def name(
-    run: Run,
+    run: RunArgument,
     names: Annotated[
         Path | None, typer.Argument(metavar="[NAMES.csv]", help="Columns: run,cluster,name.")
     ] = None,
@@ -74,10 +71,11 @@ def name(
     """Name and merge new classes, with no retraining."""
     from newkind.core.errors import UserError
     from newkind.core.progress import log_to_stdout
-    from newkind.review.publish import name_clusters
+    from newkind.review.naming import name_clusters
     from newkind.runs.names import describe
+    from newkind.runs.run import Run
 
     if names is None and not reset:
         raise UserError("Give a names.csv, or --reset. `newkind review RUN` names with pictures.")
     log_to_stdout()
-    print(describe(*name_clusters(run, names, reset=reset)))
+    print(describe(*name_clusters(Run(run), names, reset=reset)))

@@ -30,18 +30,16 @@ def review(
     """Look through a run in the browser, put it right, and publish it to the model."""
     from newkind.core.progress import log_to_stdout
     from newkind.core.tables import read_table
-    from newkind.review import publish as publishing
     from newkind.review.app.server import serve
     from newkind.review.corrections import COLUMNS, OPTIONAL, import_rows
-    from newkind.review.report.page import shards_if_there
-    from newkind.review.session import Review
+    from newkind.runs.run import Run
 
     log_to_stdout()
-    session = Review(run)
-    dataset = shards_if_there(session.results, shards)
+    session = Run(run, shards)
+    dataset = session.dataset
     if corrections is not None:
         print(import_rows(session, read_table(corrections, COLUMNS, OPTIONAL), str(corrections)))
     if publish:
-        print(f"Published. The model is now {publishing.publish(session, dataset).id}.")
+        print(f"Published. The model is now {session.publish().id}.")
     if corrections is None and not publish:
         serve(session, dataset, host, port, token)

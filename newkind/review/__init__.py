@@ -1,1 +1,1 @@
-"""What a person looks at: the report and the review app."""
+"""The review app, and all that decides what it shows a person."""

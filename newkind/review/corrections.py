@@ -1,36 +1,37 @@
 """Reading a person's decisions from a CSV file."""
 
 from newkind.core.boxes import Box
-from newkind.core.card import ModelCard, unnamed_label
+from newkind.core.card import unnamed_label
 from newkind.core.errors import UserError
 from newkind.core.tables import Row
 from newkind.review import steps
-from newkind.review.session import Review
-from newkind.review.state import State
 from newkind.runs.assignments import BOX_COLUMNS, Assignment, assignments_of, sort_blocks
+from newkind.runs.labels.state import State
 from newkind.runs.reviewed import Reviewed
+from newkind.runs.run import Run
 
 COLUMNS = ("path", "label")
 OPTIONAL = ("cluster", "confidence", "source", *BOX_COLUMNS)
 
 
-def import_rows(review: Review, rows: list[Row], name: str) -> str:
+def import_rows(review: Run, rows: list[Row], name: str) -> str:
     """Record a file's decisions as one step, and say what was done."""
-    labels = _corrections(rows, name, review.state, review.card)
+    labels = _corrections(rows, name, review)
     if not labels:
         return f"{name} holds no decision that is new."
     return review.take(lambda state: steps.decide(state, labels, verb="Import")).summary
 
 
-def _corrections(rows: list[Row], name: str, state: State, card: ModelCard) -> dict[int, str]:
+def _corrections(rows: list[Row], name: str, run: Run) -> dict[int, str]:
     """Item -> label, for the rows that a person wrote and that are not yet decided so.
 
     In a file of `path,label` that is every row. In a copy of `assignments.csv` it is the rows
     that were changed: the others are the model's guesses, which nobody has checked.
     """
+    state = run.state
     found = [(row, _item(row, name, state)) for row in rows]
     if any(row["cluster"] for row in rows):
-        found = _changed(found, state, card)
+        found = _changed(found, run)
     labels: dict[int, str] = {}
     for row, item in found:
         if not row["label"]:
@@ -47,13 +48,14 @@ def _corrections(rows: list[Row], name: str, state: State, card: ModelCard) -> d
     }
 
 
-def _changed(rows: list[tuple[Row, int]], state: State, card: ModelCard) -> list[tuple[Row, int]]:
+def _changed(rows: list[tuple[Row, int]], run: Run) -> list[tuple[Row, int]]:
     """Those rows of a copy of `assignments.csv` that newkind did not write so."""
+    state, card = run.state, run.card
     blocks = sort_blocks(state.results, card, Reviewed.load(state.results))
-    by_row = {a.row: a for a in assignments_of(blocks, card.clusters)}
+    by_row = {a.row: a for a in assignments_of(run.results, blocks, card)}
     published = {item: by_row.get(int(state.items.rows[item])) for _, item in rows}
     is_current = all(_agrees(row, published[item]) for row, item in rows)
-    names = {*state.standing.every_name, *((c.id, c.label) for c in card.clusters)}
+    names = {*run.log.every_name(), *((c.id, c.label) for c in card.clusters)}
 
     def changed(row: Row, item: int) -> bool:
         cluster, written = _number(row["cluster"]), published[item]

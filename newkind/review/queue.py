@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from newkind.features.neighbours import knn
-from newkind.review.items import Items
-from newkind.review.space import Space
-from newkind.review.state import State
+from newkind.runs.labels.items import Items
+from newkind.runs.labels.space import Space
+from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
 
 EXPLORING_SHARE = 0.7  # of a page

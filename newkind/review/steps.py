@@ -6,9 +6,9 @@ import numpy as np
 
 from newkind.core.card import unnamed_label
 from newkind.core.errors import UserError
-from newkind.review.state import State
 from newkind.runs.decisions import Decision, Step
 from newkind.runs.history import first_free_id
+from newkind.runs.labels.state import State
 from newkind.runs.names import class_name
 
 

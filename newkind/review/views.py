@@ -8,10 +8,10 @@ from newkind.core.errors import UserError
 from newkind.features.kmeans import lloyd
 from newkind.features.neighbours import knn
 from newkind.features.vectors import sums, unit
-from newkind.review.items import Items
-from newkind.review.report.layout import lay_out
-from newkind.review.space import Space, widest_direction
-from newkind.review.state import State
+from newkind.runs.labels.items import Items
+from newkind.runs.labels.space import Space, widest_direction
+from newkind.runs.labels.state import State
+from newkind.runs.report.layout import lay_out
 
 LANDMARKS = 3000  # items that are laid out by force; the others settle among them
 

@@ -1,7 +1,6 @@
 """`assignments.csv`: each item of the pile, with the class that the model or a person gave it."""
 
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,21 +9,16 @@ import numpy as np
 
 from newkind.core.answers import rank
 from newkind.core.boxes import split_name
-from newkind.core.card import Cluster, ModelCard
-from newkind.core.errors import UserError
+from newkind.core.card import ModelCard
 from newkind.core.tables import write_table
-from newkind.runs.decisions import JUNK, DecisionLog, Standing
+from newkind.runs.decisions import JUNK
 from newkind.runs.results import Block, Results
-from newkind.runs.reviewed import Reviewed, as_published
-from newkind.runs.staging import complete
+from newkind.runs.reviewed import Reviewed
 
-FILE = "assignments.csv"
 COLUMNS = ("path", "cluster", "label", "status", "confidence")  # what a model alone can fill
 BOX_COLUMNS = ("x", "y", "width", "height")
 
 Source = Literal["model", "person"]
-
-log = logging.getLogger(__name__)
 
 
 class Assignment(NamedTuple):
@@ -35,6 +29,10 @@ class Assignment(NamedTuple):
     status: str
     confidence: float
     source: Source = "model"
+    round: int = 1  # the round that the item came with. Two rounds may use the same path
+    digest: int = 0  # of the original file's bytes
+    group: int = -1  # equal for the frames of a burst, or the copies of a photo
+    set_aside: bool = False  # in the test set
 
     @property
     def junk(self) -> bool:
@@ -54,26 +52,16 @@ class Sorted:
     scores: np.ndarray  # [n, K] higher is closer
 
 
-def open_run(run: Path) -> tuple[Results, ModelCard]:
-    """A finished run's results, and its model's card with all that was named and published."""
-    results, card = Results(run), ModelCard.load(run)
-    ids = [[c.id for c in of.clusters] for of in (results.summary, card.without_head())]
-    if card.run_id != results.summary.run_id or ids[0] != ids[1]:
-        raise UserError(
-            f"The model in {run} comes from another run than its results do. "
-            "Run `newkind export RUN` on that folder."
-        )
-    complete(run, card.id)
-    return results, as_published(card, results)
-
-
-def sort_blocks(results: Results, card: ModelCard, reviewed: Reviewed | None) -> Iterator[Sorted]:
+def sort_blocks(
+    results: Results, card: ModelCard, reviewed: Reviewed | None, *, earlier: bool = False
+) -> Iterator[Sorted]:
+    """The model's answers, overruled by review's. `earlier` adds the items of earlier rounds."""
     index = {cluster.id: at for at, cluster in enumerate(card.clusters)}
     by_label = {cluster.label: at for at, cluster in enumerate(card.clusters)}
     of_prototype = [
         index.get(c.id, by_label.get(c.label, -1)) for c in card.without_head().clusters
     ]
-    for block in results.blocks():
+    for block in results.blocks(earlier=earlier):
         scores = block.pooled @ results.prototypes.T
         best, confidences = rank(card, block.pooled, scores, 2)
         found = Sorted(
@@ -93,42 +81,35 @@ def sort_blocks(results: Results, card: ModelCard, reviewed: Reviewed | None) ->
         yield found
 
 
-def assign(results: Results, card: ModelCard, *, labelled: bool = False) -> Iterator[Assignment]:
-    """Every item of the pile as last published, in the order of `results.blocks()`.
-
-    With `labelled`, the labelled items instead, with any label that was corrected in review.
-    """
-    reviewed = Reviewed.load(results)
-    standing = DecisionLog(results.run, card.run_id).standing()
-    if not labelled and not is_published(standing, reviewed):
-        log.warning(
-            "%s has decisions that are not published, and so are left out. To use them, run "
-            "`newkind review %s --publish` first.",
-            *[results.run] * 2,
-        )
-    return assignments_of(sort_blocks(results, card, reviewed), card.clusters, labelled=labelled)
-
-
-def is_published(standing: Standing, reviewed: Reviewed | None) -> bool:
-    """Whether the run's files show the review as it stands."""
-    return reviewed.edition.step == standing.step if reviewed else standing.undo is None
-
-
 def assignments_of(
-    blocks: Iterable[Sorted], clusters: tuple[Cluster, ...], *, labelled: bool = False
+    results: Results,
+    blocks: Iterable[Sorted],
+    card: ModelCard,
+    *,
+    labelled: bool = False,
+    set_aside: Collection[int] = (),
 ) -> Iterator[Assignment]:
+    """The blocks' items of the pile; or with `labelled`, the others."""
     for found in blocks:
-        paths, rows = found.block.paths, found.block.images["row"].tolist()
+        block = found.block
+        rows = block.images["row"].tolist()
+        digests = block.images["digest"].tolist()
+        rounds = results.round_of(block.images["row"]).tolist()
         for at in np.flatnonzero((found.given >= 0) == labelled).tolist():
-            c = clusters[found.given[at] if labelled else found.cluster[at]]
-            source: Source = "person" if labelled or found.by_person[at] else "model"
-            confidence = 1.0 if labelled else float(found.confidence[at])
-            yield Assignment(paths[at], rows[at], c.id, c.label, c.status, confidence, source)
-
-
-def write_assignments(results: Results, card: ModelCard) -> None:
-    """Write the file in place. `review.publish` also keeps edits, and the model in step."""
-    write_rows(results.run / FILE, assign(results, card))
+            cluster = card.clusters[found.given[at] if labelled else found.cluster[at]]
+            yield Assignment(
+                path=block.paths[at],
+                row=rows[at],
+                cluster=cluster.id,
+                label=cluster.label,
+                status=cluster.status,
+                confidence=1.0 if labelled else float(found.confidence[at]),
+                source="person" if labelled or found.by_person[at] else "model",
+                round=rounds[at],
+                digest=digests[at],
+                group=int(block.groups[at]),
+                set_aside=digests[at] in set_aside,
+            )
 
 
 def write_rows(file: Path, assignments: Iterable[Assignment]) -> None:

@@ -15,8 +15,8 @@ from newkind.core.boxes import Box
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
 from newkind.core.tables import iter_table, lookalikes
-from newkind.runs import assignments
 from newkind.runs.accuracy import Accuracy, matched
+from newkind.runs.files import ASSIGNMENTS
 from newkind.runs.published import SETTING, published
 from newkind.runs.truth import Pairing, name_of, pairing, spelling
 from newkind.runs.truth import read_truth as read_truth
@@ -61,7 +61,7 @@ def evaluate(run: Path, truth: Path, *, model: Path | None = None) -> Evaluation
         model: says which classes are old. It defaults to the run's own; for a CSV file, to the
             labels that the file calls old.
     """
-    file = run / assignments.FILE if run.is_dir() else run
+    file = run / ASSIGNMENTS if run.is_dir() else run
     if not file.exists():
         raise UserError(
             f"{file} does not exist. Give the folder of a finished run, or a CSV file that "

@@ -12,15 +12,11 @@ from pydantic import BaseModel
 from newkind.core.atomic import PARTIAL_SUFFIX, write_text
 from newkind.core.errors import UserError
 from newkind.core.versions import parse_versioned
-from newkind.runs.results import FOLDER as RESULTS
+from newkind.runs import files
+from newkind.runs.files import CHECKPOINTS, CONFIG, RECORD, RESULTS
 from newkind.runs.results import ClassCount, Results
 
-FORMAT_VERSION = 2  # 1 had no groups, anchored prior or readout
-CHECKPOINTS = "checkpoints"
-CONFIG = "config.json"
-_RECORD = "run.json"
-_LOCK = ".lock"
-_TOKEN = ".job"
+FORMAT_VERSION = 3
 LOCK_WAIT_SECONDS = 3
 SHARING_WAIT_SECONDS = 10  # a network file system may show a new file late
 
@@ -43,11 +39,11 @@ class Record(BaseModel, frozen=True):
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser()
-        self._lock = FileLock(self.path / _LOCK)
+        self._lock = FileLock(self.path / files.JOB_LOCK)
 
     @property
     def is_run(self) -> bool:
-        return (self.path / _RECORD).exists()
+        return (self.path / RECORD).exists()
 
     @property
     def has_begun(self) -> bool:
@@ -61,7 +57,7 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        outputs = ("model/model.json", "assignments.csv", "report.html")
+        outputs = (files.CARD, files.ASSIGNMENTS, files.REPORT)
         return Results.exist(self.path) and all((self.path / name).is_file() for name in outputs)
 
     def lock(self) -> None:
@@ -95,13 +91,13 @@ class RunFolder:
             self.unlock()
 
     def leave_token(self) -> str:
-        write_text(self.path / _TOKEN, token := uuid.uuid4().hex)
+        write_text(self.path / files.JOB_TOKEN, token := uuid.uuid4().hex)
         return token
 
     def require_token(self, token: str, rank: int) -> None:
         """Check that this rank sees the folder that the first rank writes to."""
         deadline = time.monotonic() + SHARING_WAIT_SECONDS
-        file = self.path / _TOKEN
+        file = self.path / files.JOB_TOKEN
         while not (file in self.path.glob(".*") and file.read_text() == token):
             if time.monotonic() > deadline:
                 raise UserError(
@@ -111,17 +107,32 @@ class RunFolder:
             time.sleep(0.5)
 
     def record(self) -> Record:
-        file = self.path / _RECORD
+        file = self.path / RECORD
         try:
             return parse_versioned(Record, file.read_bytes(), file)
         except FileNotFoundError:
             raise UserError(
-                f"{self.path} is not a run: it has no {_RECORD}. "
+                f"{self.path} is not a run: it has no {RECORD}. "
                 "Give the folder that training wrote."
             ) from None
         except ValueError as error:
             raise UserError(f"{file} is damaged. Restore it from a copy.") from error
 
     def save(self, config: BaseModel, record: Record) -> None:
-        write_text(self.path / _RECORD, record.model_dump_json(indent=2) + "\n")
+        write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")
         write_text(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
+
+
+@contextmanager
+def locked(run: Path, lock: str) -> Iterator[None]:
+    """Wait for one of a finished run's locks, in order to write. A thread may take it twice."""
+    if not run.is_dir():  # locking would make the folder again
+        raise UserError(f"{run} has been moved or deleted. Open the run where it is now.")
+    try:
+        with FileLock(run.resolve() / lock, is_singleton=True):
+            yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {run}: {error.strerror or error}. Check that the disk has room and "
+            "that you may write there, then try again."
+        ) from error

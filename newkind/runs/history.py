@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import softmax
 
 from newkind.core.card import Cluster, ModelCard
-from newkind.runs.decisions import Decision, DecisionLog, Standing
+from newkind.runs.decisions import Decision, Names, Standing, Step
+from newkind.runs.log.store import DecisionLog
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
 
@@ -66,24 +67,24 @@ def first_free_id(run: Path) -> int:
     return 1 + max(ids)
 
 
-def inherited_decisions(results: Results, card: ModelCard) -> list[Decision]:
+def inherited_step(results: Results, labels: Names) -> Step | None:
     """Earlier rounds' decisions on the images that are in this round's pile."""
     earlier = list(_results(results.run))[1:]
     if not any(_log(each).exists() for each in earlier):
-        return []
+        return None
     members = np.concatenate([each.members for each in read_rounds(earlier[0].run)])
-    labels = {cluster.id: cluster.label for cluster in card.clusters}
     decided = {
         digest: labels[id]
         for digest, id in members[members["decided"]][["digest", "cluster"]].tolist()
         if id in labels
     }
-    return [
+    decisions = [
         Decision(row, digest, path, decided[digest])
         for block in results.blocks()
         for (row, digest, label, _), path in zip(block.images.tolist(), block.paths, strict=True)
         if label < 0 and digest in decided
     ]
+    return Step("Take over earlier rounds' decisions", decisions) if decisions else None
 
 
 def _results(run: Path) -> Iterator[Results]:

@@ -4,7 +4,8 @@ Export, assignments, naming and the report all work from here, a block at a time
 need neither torch nor the memory for every embedding at once.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,17 +15,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from newkind.core.atomic import replacing, write_text
+from newkind.core.atomic import write_text
 from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
-from newkind.features.vectors import sums, unit
+from newkind.runs.arrays import save_array
+from newkind.runs.files import RESULTS, SUMMARY
+from newkind.runs.pooling import write_pooled
 
-FORMAT_VERSION = 2  # 1 had no groups or readout
-FOLDER = "results"
+FORMAT_VERSION = 3
 BLOCK_ROWS = 8192
-_SUMMARY = "summary.json"
 
 IMAGE_FIELDS = np.dtype(
     [
@@ -44,6 +45,16 @@ class ClassCount(BaseModel, frozen=True):
     curve: tuple[tuple[int, float], ...]  # (candidate count, score), by count
 
 
+class EarlierRound(BaseModel, frozen=True):
+    """A round before this one. Paths are relative to this run's folder."""
+
+    run_id: str
+    folder: str
+    shards: str
+    first_row: int  # its rows follow this round's, and those of the rounds in between
+    images: int  # in its shards
+
+
 class Summary(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     run_id: str
@@ -53,6 +64,7 @@ class Summary(BaseModel, frozen=True):
     clusters: tuple[Cluster, ...]  # one a prototype, as training left them, before any naming
     class_count: ClassCount | None = None  # None when the count was given
     previous_run: str | None = None  # the folder of the round before
+    earlier: tuple[EarlierRound, ...] = ()  # whose items the results hold too, latest first
     parts: int
     temperature: float = TRAINING_TEMPERATURE  # that the scores were fitted at
     grouped: bool = False  # whether some images share a group
@@ -73,6 +85,7 @@ _READOUT = [f"readout.{name}.npy" for name in ReadoutWeights._fields]
 
 class _Paths(BaseModel):
     paths: list[str]
+    sources: list[str | None] = []  # the original files, for earlier rounds' items
 
 
 @dataclass(frozen=True)
@@ -91,11 +104,11 @@ class Block:
 class Results:
     def __init__(self, run: Path) -> None:
         self.run = run
-        self._folder = run / FOLDER
-        file = self._folder / _SUMMARY
+        self._folder = run / RESULTS
+        file = run / SUMMARY
         if not file.is_file():
             raise UserError(
-                f"{run} is not a finished run: it has no {FOLDER}/summary.json. Give the folder "
+                f"{run} is not a finished run: it has no {SUMMARY}. Give the folder "
                 "that training wrote, or run the training command again to finish it."
             )
         with self._whole(file):
@@ -103,18 +116,21 @@ class Results:
 
     @staticmethod
     def exist(run: Path) -> bool:
-        return (run / FOLDER / _SUMMARY).is_file()
+        return (run / SUMMARY).is_file()
 
     @staticmethod
     def withdraw(run: Path) -> None:
         """Mark the results as unfinished, so that training writes them again."""
-        (run / FOLDER / _SUMMARY).unlink(missing_ok=True)
+        (run / SUMMARY).unlink(missing_ok=True)
 
     @property
     def shards(self) -> str:
         """Where the images are. Shards inside the run folder move with it."""
-        location = self.summary.shards
-        return location if "://" in location else str(self.run / location)
+        return self.resolve(self.summary.shards)
+
+    def resolve(self, location: str) -> str:
+        """A location that the summary holds, as a URL or an absolute path."""
+        return location if "://" in location else os.path.normpath(self.run.resolve() / location)
 
     @cached_property
     def prototypes(self) -> np.ndarray:
@@ -128,21 +144,48 @@ class Results:
             return None
         return ReadoutWeights(*(self._load(file) for file in _READOUT))
 
-    def blocks(self) -> Iterator[Block]:
-        """Every image once, labelled ones included."""
-        for part in range(self.summary.parts):
-            stem = f"part-{part:05d}"
-            images = self._load(f"{stem}.images.npy")
-            embeddings = self._load(f"{stem}.embeddings.npy", "r")
-            groups = self._load(f"{stem}.groups.npy") if self.summary.grouped else images["row"]
-            pooled = self._load(f"{stem}.pooled.npy", "r") if self.summary.pooled else embeddings
-            with self._whole(file := self._folder / f"{stem}.paths.json"):
-                paths = _Paths.model_validate_json(file.read_bytes()).paths
-            for start in range(0, len(images), BLOCK_ROWS):
-                rows = slice(start, start + BLOCK_ROWS)
-                own = np.array(embeddings[rows])
-                shared = np.array(pooled[rows]) if self.summary.pooled else own
-                yield Block(images[rows], paths[rows], own, groups[rows], shared)
+    def blocks(self, *, earlier: bool = False) -> Iterator[Block]:
+        """Every item of this round once, labelled ones included.
+
+        Args:
+            earlier: go on with the items of earlier rounds, as this round's model embeds them.
+        """
+        for stem in _stems(self.summary, earlier=False):
+            yield from self._blocks(stem)
+        if earlier:
+            for stem in _stems(self.summary, earlier=True):
+                yield from self._blocks(stem)
+
+    def round_of(self, rows: np.ndarray) -> np.ndarray:
+        """The round that each row came with. The first round is 1."""
+        starts = [each.first_row for each in self.summary.earlier]
+        return len(starts) + 1 - np.searchsorted(starts, rows, "right")
+
+    def earlier_origins(self) -> dict[int, tuple[str, str | None]]:
+        """Row -> path and original file, for the items of earlier rounds."""
+        origins: dict[int, tuple[str, str | None]] = {}
+        for stem in _stems(self.summary, earlier=True):
+            rows = self._load(f"{stem}.images.npy")["row"].tolist()
+            names = self._paths(stem)
+            origins.update(zip(rows, zip(names.paths, names.sources, strict=True), strict=True))
+        return origins
+
+    def _blocks(self, stem: str) -> Iterator[Block]:
+        images = self._load(f"{stem}.images.npy")
+        embeddings = self._load(f"{stem}.embeddings.npy", "r")
+        groups = self._load(f"{stem}.groups.npy") if self.summary.grouped else images["row"]
+        pooled = self._load(f"{stem}.pooled.npy", "r") if self.summary.pooled else embeddings
+        paths = self._paths(stem).paths
+        for start in range(0, len(images), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            own = np.array(embeddings[rows])
+            shared = np.array(pooled[rows]) if self.summary.pooled else own
+            yield Block(images[rows], paths[rows], own, groups[rows], shared)
+
+    def _paths(self, stem: str) -> _Paths:
+        file = self._folder / f"{stem}.paths.json"
+        with self._whole(file):
+            return _Paths.model_validate_json(file.read_bytes())
 
     def _load(self, name: str, mode: Literal["r"] | None = None) -> np.ndarray:
         with self._whole(self._folder / name):
@@ -156,49 +199,48 @@ class Results:
         except (ValueError, EOFError, FileNotFoundError) as error:
             raise UserError(
                 f"{file} is missing, cut off or damaged. Copy the run again; or delete "
-                f"{self._folder / _SUMMARY} and run its training command, which writes the "
+                f"{self.run / SUMMARY} and run its training command, which writes the "
                 "results anew from the last checkpoint."
             ) from error
 
 
 def write_part(run: Path, part: int, block: Block, *, grouped: bool = False) -> None:
-    """Save one rank's images."""
-    stem = run / FOLDER / f"part-{part:05d}"
-    _save_array(Path(f"{stem}.images.npy"), block.images)
-    _save_array(Path(f"{stem}.embeddings.npy"), block.embeddings)
-    if grouped:
-        _save_array(Path(f"{stem}.groups.npy"), block.groups)
-    write_text(Path(f"{stem}.paths.json"), _Paths(paths=block.paths).model_dump_json())
+    """Save one rank's items of this round."""
+    _write_block(run / RESULTS / f"part-{part:05d}", block, grouped, sources=())
+
+
+def write_earlier_part(
+    run: Path, part: int, block: Block, sources: Sequence[str | None], *, grouped: bool = False
+) -> None:
+    """Save one rank's items of earlier rounds, with their original files."""
+    _write_block(run / RESULTS / f"earlier-{part:05d}", block, grouped, sources)
 
 
 def write_summary(
     run: Path, summary: Summary, prototypes: np.ndarray, readout: ReadoutWeights | None = None
 ) -> None:
     """Complete the results, once every part is written."""
-    _save_array(run / FOLDER / "prototypes.npy", prototypes)
+    save_array(run / RESULTS / "prototypes.npy", prototypes)
     for file, array in zip(_READOUT, readout or (), strict=False):
-        _save_array(run / FOLDER / file, array)
+        save_array(run / RESULTS / file, array)
     if summary.pooled:
-        _write_pooled([run / FOLDER / f"part-{part:05d}" for part in range(summary.parts)])
-    write_text(run / FOLDER / _SUMMARY, summary.model_dump_json(indent=2))
+        for earlier in (False, True):
+            if stems := _stems(summary, earlier=earlier):
+                write_pooled([run / RESULTS / stem for stem in stems])
+    write_text(run / SUMMARY, summary.model_dump_json(indent=2))
 
 
-def _write_pooled(stems: list[Path]) -> None:
-    """A group's images may lie in any part. Only groups of several are summed."""
-    groups = [np.load(f"{stem}.groups.npy") for stem in stems]
-    names, sizes = np.unique(np.concatenate(groups), return_counts=True)
-    names = names[sizes > 1]
-    totals = np.zeros((len(names), np.load(f"{stems[0]}.embeddings.npy", "r").shape[1]), np.float32)
-    for stem, own in zip(stems, groups, strict=True):
-        shared, embeddings = np.isin(own, names), np.load(f"{stem}.embeddings.npy", mmap_mode="r")
-        totals += sums(embeddings[shared], np.searchsorted(names, own[shared]), len(names))
-    means = unit(totals)
-    for stem, own in zip(stems, groups, strict=True):
-        shared, pooled = np.isin(own, names), np.load(f"{stem}.embeddings.npy")
-        pooled[shared] = means[np.searchsorted(names, own[shared])]
-        _save_array(Path(f"{stem}.pooled.npy"), pooled)
+def _stems(summary: Summary, *, earlier: bool) -> list[str]:
+    """How the file names of each rank's part begin."""
+    if earlier and not summary.earlier:
+        return []
+    return [f"{'earlier' if earlier else 'part'}-{part:05d}" for part in range(summary.parts)]
 
 
-def _save_array(path: Path, array: np.ndarray) -> None:
-    with replacing(path) as aside, aside.open("wb") as file:
-        np.save(file, array)
+def _write_block(stem: Path, block: Block, grouped: bool, sources: Sequence[str | None]) -> None:
+    save_array(Path(f"{stem}.images.npy"), block.images)
+    save_array(Path(f"{stem}.embeddings.npy"), block.embeddings)
+    if grouped:
+        save_array(Path(f"{stem}.groups.npy"), block.groups)
+    names = _Paths(paths=block.paths, sources=list(sources))
+    write_text(Path(f"{stem}.paths.json"), names.model_dump_json())

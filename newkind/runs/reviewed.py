@@ -12,10 +12,10 @@ from newkind.core.atomic import replacing
 from newkind.core.card import Calibration, Cluster, ModelCard
 from newkind.core.errors import UserError
 from newkind.core.versions import parse_versioned
-from newkind.runs.results import FOLDER, Results
+from newkind.runs.files import REVIEWED
+from newkind.runs.results import Results
 
 FORMAT_VERSION = 1
-FILE = f"{FOLDER}/reviewed.npz"
 
 VERDICT_FIELDS = np.dtype(
     [
@@ -35,6 +35,7 @@ class Edition(BaseModel, frozen=True):
     graph_clusters: tuple[Cluster, ...]  # one a prototype, with their names
     head_clusters: tuple[Cluster, ...] = ()  # empty while the trained prototypes still answer
     head_calibration: Calibration = Calibration()
+    rejections: str = ""  # their checksum, if there are any
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Reviewed:
 
     @classmethod
     def load(cls, results: Results) -> Self | None:
-        file = results.run / FILE
+        file = results.run / REVIEWED
         if not file.exists():
             return None
         try:
@@ -61,7 +62,7 @@ class Reviewed:
 
     def save(self, run: Path) -> None:
         edition = np.frombuffer(self.edition.model_dump_json().encode(), np.uint8)
-        with replacing(run / FILE) as aside, aside.open("wb") as file:
+        with replacing(run / REVIEWED) as aside, aside.open("wb") as file:
             np.savez(file, edition=edition, verdicts=self.verdicts, head=self.head)
 
     def applied_to(self, card: ModelCard) -> ModelCard:

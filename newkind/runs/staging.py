@@ -9,29 +9,34 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from newkind.core.atomic import sync_folder, write_text
 from newkind.core.card import ModelCard
+from newkind.runs.files import ASSIGNMENTS, ASSIGNMENTS_CHECKSUM, PUBLISHING_LOCK, REPORT, REVIEWED
+from newkind.runs.folder import locked
 
-_ASSIGNMENTS = "assignments.csv"
-_CHECKSUM = "results/assignments.sha256"
-_FILES = ("results/reviewed.npz", _ASSIGNMENTS, _CHECKSUM, "report.html")  # in order of moving
+_FILES = (REVIEWED, ASSIGNMENTS, ASSIGNMENTS_CHECKSUM, REPORT)  # in order of moving
 _PREFIX = ".staged-"
 
 log = logging.getLogger(__name__)
 
 
+def publishing_lock(run: Path) -> AbstractContextManager[None]:
+    """Held from reading the model's card to saving a changed one."""
+    return locked(run, PUBLISHING_LOCK)
+
+
 @contextmanager
 def staging(run: Path, card: ModelCard) -> Iterator[Path]:
-    """Yield a folder to write in as if it were the run. The caller holds the run's lock."""
+    """Yield a folder to write in as if it were the run. The caller holds the publishing lock."""
     for leftover in run.glob(f"{_PREFIX}*"):
         shutil.rmtree(leftover)
     aside = run / f"{_PREFIX}unfinished"
     try:
         yield aside
-        write_text(aside / _CHECKSUM, _checksum(aside / _ASSIGNMENTS))
+        write_text(aside / ASSIGNMENTS_CHECKSUM, _checksum(aside / ASSIGNMENTS))
         aside.rename(run / f"{_PREFIX}{card.id}")
     finally:
         shutil.rmtree(aside, ignore_errors=True)
@@ -47,7 +52,7 @@ def complete(run: Path, model_id: str) -> None:
         return
     for name in _FILES:
         with suppress(FileNotFoundError):
-            if name == _ASSIGNMENTS and (staged / name).exists():
+            if name == ASSIGNMENTS and (staged / name).exists():
                 _keep_edits(run)
             (staged / name).replace(run / name)
     sync_folder(run)
@@ -56,28 +61,20 @@ def complete(run: Path, model_id: str) -> None:
 
 def edited_copy(run: Path) -> Path | None:
     """Where `assignments.csv` will be kept, if it is not the file that newkind wrote."""
-    if not (run / _ASSIGNMENTS).is_file():
+    if not (run / ASSIGNMENTS).is_file():
         return None
-    checksum = _checksum(run / _ASSIGNMENTS)
-    if has_checksum(run) and (run / _CHECKSUM).read_text() == checksum:
+    checksum = _checksum(run / ASSIGNMENTS)
+    written = run / ASSIGNMENTS_CHECKSUM
+    if written.is_file() and written.read_text() == checksum:
         return None
     return run / f"assignments.edited-{checksum[:8]}.csv"
 
 
-def has_checksum(run: Path) -> bool:
-    """The first release kept none."""
-    return (run / _CHECKSUM).is_file()
-
-
-def vouch_for_assignments(run: Path) -> None:
-    write_text(run / _CHECKSUM, _checksum(run / _ASSIGNMENTS))
-
-
 def _keep_edits(run: Path) -> None:
     if copy := edited_copy(run):
-        shutil.copy2(run / _ASSIGNMENTS, copy)
+        shutil.copy2(run / ASSIGNMENTS, copy)
         log.warning(
-            f"{_ASSIGNMENTS} had been edited, so it is kept as {copy}. To turn the edits into "
+            f"{ASSIGNMENTS} had been edited, so it is kept as {copy}. To turn the edits into "
             f"decisions, run `newkind review {run} --import {copy} --publish`."
         )
 

@@ -13,8 +13,7 @@ from starlette.testclient import TestClient
 from newkind.review.app.api import Api
 from newkind.review.app.guard import Guard
 from newkind.review.app.routes import application
-from newkind.review.report.page import shards_if_there
-from newkind.review.session import Review
+from newkind.runs.run import Run
 
 BLUE, YELLOW, WHITE, GREEN = (
     [f"{colour}/{n // 6}/{n % 6} é.png" for n in range(4 * (colour == "green"), 12)]
@@ -28,8 +27,8 @@ class Script:
 
     @classmethod
     def in_process(cls, run, token=None):
-        review = Review(run)
-        app = Guard(application(Api(review, shards_if_there(review.results))), token)
+        review = Run(run)
+        app = Guard(application(Api(review, review.dataset)), token)
         return cls(TestClient(app, base_url="http://127.0.0.1:3100"))
 
     def get(self, route, **query):

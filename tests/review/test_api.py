@@ -7,10 +7,11 @@ import pytest
 from PIL import Image
 
 from newkind.core.errors import UserError
-from newkind.review import queue, space
+from newkind.review import queue
 from newkind.review.app import routes
 from newkind.review.estimate import estimate
 from newkind.runs import results as results_module
+from newkind.runs.labels import space
 from newkind.runs.results import Block, write_part, write_summary
 from tests.review.apps import BLUE, GREEN, WHITE, YELLOW, Script, launched
 from tests.runs.synthetic import MARKUP, blobs, means, newkind, old_and_new, write_run
@@ -198,7 +199,7 @@ def test_a_body_past_the_limit_is_refused(app, monkeypatch):
 def test_a_newer_or_damaged_file_of_decisions_is_refused_and_kept(run, app):
     app.decide(BLUE[:1], "sky")
     with sqlite3.connect(run / "review.sqlite") as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
     assert "Upgrade newkind" in app.decide(BLUE[1:], "sky", 400)["error"]
     (run / "review.sqlite").write_bytes(b"cut" * 999)
     with pytest.raises(UserError, match="restore it"):

@@ -10,14 +10,18 @@ from PIL import Image
 from newkind.core.card import Cluster
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
-from newkind.review.report import survey, thumbnails
-from newkind.review.report.flaws import Flaws, find_flaws
-from newkind.review.report.layout import lay_out
-from newkind.review.report.page import write_report
 from newkind.runs import results as results_module
-from newkind.runs.assignments import open_run
+from newkind.runs.report import survey, thumbnails
+from newkind.runs.report.flaws import Flaws, find_flaws
+from newkind.runs.report.layout import lay_out
+from newkind.runs.report.page import render_report
+from newkind.runs.run import Run
 from tests.runs.synthetic import MARKUP, blobs, means, newkind, old_and_new, small_run, write_run
 from tests.runs.test_names import apply
+
+
+def write_report(results, card, dataset):
+    render_report(results.run / "report.html", results, card, None, dataset)
 
 
 @pytest.fixture
@@ -156,7 +160,7 @@ def test_the_pictures_survive_a_rewrite_away_from_the_shards(run):
         return re.findall("<img [^>]+>", (run / "report.html").read_text(encoding="utf-8"))
 
     before = pictures()
-    write_report(*open_run(run), None)
+    write_report(Run(run).results, Run(run).card, None)
     assert len(before) > 40
     assert pictures() == before
 
@@ -170,7 +174,7 @@ def test_700_classes_of_pictures_that_do_not_compress_stay_under_30_mb(tmp_path,
     assert allowance / 4 < len(base64.b64decode(made)) <= allowance
     monkeypatch.setattr(thumbnails, "_make", lambda _, row, most, levels: "A" * (most * 4 // 3))
     monkeypatch.setattr(survey, "MAP_POINTS", 200)
-    monkeypatch.setattr("newkind.review.report.page.find_flaws", lambda *_: Flaws([], [], []))
+    monkeypatch.setattr("newkind.runs.report.page.find_flaws", lambda *_: Flaws([], [], []))
 
     features, labels, truth = blobs([13] * 700, old=1)
     digests = np.arange(len(truth), dtype=np.uint64) % 3000  # each file is there three times

@@ -6,8 +6,9 @@ from PIL import Image
 
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
-from newkind.review.report.page import write_report
 from newkind.runs.results import ClassCount
+from newkind.runs.run import Run
+from tests.review.apps import Script
 from tests.runs.synthetic import MARKUP, old_and_new, unit, write_run
 
 COLOURS = {MARKUP: "red", "cat": "green", "blue": "blue", "yellow": "yellow", "white": "white"}
@@ -39,7 +40,7 @@ def _sorted_colours(tmp_path_factory):
     truth = [list(COLOURS.values()).index(path.split("/")[-3]) for path in paths]
     prototypes = np.eye(6, 16, dtype=np.float32)  # the last one gets no image
     run = root / "run"
-    results, card = write_run(
+    write_run(
         run,
         unit(prototypes[truth] + 0.1 * random.normal(size=(len(truth), 16))),
         dataset.labels,
@@ -55,7 +56,7 @@ def _sorted_colours(tmp_path_factory):
         '{"epoch": 2, "loss": 2.5, "distil": NaN, "confidence_old": 0.7, "confidence_new": 0.6}\n'
         '{"epoch": 3, "lo'
     )
-    write_report(results, card, dataset)
+    Run(run).write_report()
     return run
 
 
@@ -63,6 +64,11 @@ def _sorted_colours(tmp_path_factory):
 def run(_sorted_colours, tmp_path):
     """A finished run on real files: red and green are old; 2 is blue, 5 yellow and 9 white."""
     return shutil.copytree(_sorted_colours, tmp_path / "run")
+
+
+@pytest.fixture
+def app(run):
+    return Script.in_process(run)
 
 
 @pytest.fixture

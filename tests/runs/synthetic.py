@@ -1,6 +1,7 @@
 """Features with known classes, and finished runs made of them, with no training."""
 
 import csv
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from typer.testing import CliRunner
 from newkind.cli.main import app
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.core.images import Preprocessing
-from newkind.runs.assignments import write_assignments
+from newkind.runs import files
+from newkind.runs.assignments import write_rows
 from newkind.runs.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
+from newkind.runs.run import Run
 
 MARKUP = '</script><img src=x onerror="document.title=1">{{7*7}}'  # a class's name
 
@@ -64,9 +67,10 @@ def write_run(
     write_summary(run, Summary(**shared, **summary), prototypes)
     card = ModelCard(**shared)
     card.save(run / "model")
-    results = Results(run)
-    write_assignments(results, card)
-    return results, card
+    write_rows(run / files.ASSIGNMENTS, Run(run).assignments())
+    checksum = hashlib.sha256((run / files.ASSIGNMENTS).read_bytes()).hexdigest()
+    (run / files.ASSIGNMENTS_CHECKSUM).write_text(checksum)
+    return Results(run), card
 
 
 def old_and_new(names: Sequence[str], new_ids: Sequence[int]) -> list[Cluster]:

@@ -4,10 +4,10 @@ from PIL import Image
 
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
-from newkind.review.publish import write_outputs
 from newkind.runs import rounds
 from newkind.runs.groups import find_groups
 from newkind.runs.results import Results
+from newkind.runs.run import Run
 from newkind.runs.training_set import with_groups
 from tests.review.apps import BLUE, WHITE, YELLOW, Script
 from tests.runs.synthetic import read_csv, write_run
@@ -58,12 +58,12 @@ def test_a_decision_outranks_the_model_of_each_later_round(run, dataset, tmp_pat
         prototypes = np.eye(len(known), dtype=np.float32)
         all_in_one = prototypes[np.where(dataset.labels < 0, 2, dataset.labels)]
         identity = {"paths": paths, "digests": dataset.digests, "run_id": name}
-        results, card = write_run(
+        results, _ = write_run(
             *(tmp_path / name, all_in_one, dataset.labels, prototypes, known),
             previous_run=str(run),
             **identity,
         )
-        write_outputs(results, card, dataset)
+        Run(results.run).write_outputs()
         run = results.run
         rows = read_csv(run / "assignments.csv")
         others = [(r["path"], r["label"], r["source"]) for r in rows if r["label"] != "new-002"]

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from newkind.core.errors import UserError
-from newkind.runs.folder import CONFIG, RunFolder
+from newkind.runs.files import CONFIG
+from newkind.runs.folder import RunFolder
 from newkind.trainer.config.migration import RETIRED_KEYS, drop_retired_keys, migrate_run_config
 from newkind.trainer.config.objective import RECIPES, with_recipe, without_recipe
 from newkind.trainer.config.schema import Config

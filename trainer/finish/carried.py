@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from newkind.core.atomic import replacing
-from newkind.runs.results import FOLDER, Results
+from newkind.runs.files import RESULTS
+from newkind.runs.results import Results
 
 
 def write_carried(run: Path, part: int, embeddings: np.ndarray, groups: np.ndarray) -> None:
@@ -28,4 +29,4 @@ def read_carried(results: Results) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def _file(run: Path, part: int) -> Path:
-    return run / FOLDER / f"part-{part:05d}.carried.npz"
+    return run / RESULTS / f"part-{part:05d}.carried.npz"

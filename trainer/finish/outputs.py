@@ -13,10 +13,10 @@ from newkind.core.card import Cluster, ModelCard
 from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.manifest import SKIPPED
-from newkind.review.publish import write_outputs
 from newkind.runs import results
 from newkind.runs.candidates import write_candidates
 from newkind.runs.rounds import following_members
+from newkind.runs.run import Run
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
@@ -158,7 +158,7 @@ def publish(
     _say_precisions(card)
     write_table(run / SKIPPED, ("path", "reason"), dataset.skipped)
     write_candidates(found)
-    write_outputs(found, card, dataset)
+    Run(run, dataset.location).write_outputs()
 
 
 def _say_precisions(card: ModelCard) -> None:

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from newkind.core.errors import UserError
-from newkind.runs.folder import CONFIG, FORMAT_VERSION, Inputs, Record, RunFolder
+from newkind.runs.files import CONFIG
+from newkind.runs.folder import FORMAT_VERSION, Inputs, Record, RunFolder
 from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import load_config, updated
 from newkind.trainer.config.schema import Config

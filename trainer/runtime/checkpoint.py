@@ -25,7 +25,7 @@ from torch import Tensor
 from newkind.core.atomic import replacing, write_text
 from newkind.core.errors import UserError
 from newkind.core.versions import parse_versioned
-from newkind.runs.folder import CHECKPOINTS
+from newkind.runs.files import CHECKPOINTS
 from newkind.trainer.runtime.distributed import World
 
 FORMAT_VERSION = 2

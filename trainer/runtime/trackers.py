@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from newkind.core.atomic import write_text
-from newkind.runs.folder import CONFIG
+from newkind.runs.files import CONFIG
 
 PROJECT = "newkind"
 _SHARED_SECTIONS = ("model", "train", "objective")  # `data` may hold a signed URL

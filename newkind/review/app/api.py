@@ -17,15 +17,13 @@ from newkind.review import corrections, steps, views
 from newkind.review.app import messages
 from newkind.review.app.pictures import Pictures
 from newkind.review.estimate import estimate
-from newkind.review.publish import edited_copy, publish
 from newkind.review.queue import Queue, alike_classes, likely_mistakes
-from newkind.review.session import Conflict, Review
-from newkind.review.state import State
-from newkind.runs import assignments
+from newkind.runs import assignments, files
 from newkind.runs.candidates import read_candidates
 from newkind.runs.decisions import Step
+from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
-from newkind.runs.reviewed import Reviewed
+from newkind.runs.run import Conflict, Run
 
 EXAMPLES = 16  # of each half of a split, and of each class of a pair
 MAX_CANDIDATES = 100
@@ -34,7 +32,7 @@ Json = dict[str, Any]
 
 
 class Api:
-    def __init__(self, review: Review, dataset: Dataset | None) -> None:
+    def __init__(self, review: Run, dataset: Dataset | None) -> None:
         self._review, self._dataset, self._items = review, dataset, review.items
         self._queue = Queue(review.items, review.space)
         self._pictures = Pictures(review.items, dataset, review.card.preprocessing.levels)
@@ -43,11 +41,11 @@ class Api:
         self._candidates = [review.items.at_rows(rows) for rows in ranked]
         # Every tab keeps asking. Both take the time at which assignments.csv was last written.
         self._overview = lru_cache(1)(lambda state, _: self._summarise(state))
-        self._is_edited = lru_cache(1)(lambda _: edited_copy(review.results) is not None)
+        self._is_edited = lru_cache(1)(lambda _: review.edited_copy is not None)
 
     def state(self) -> Json:
         state = self._review.state
-        file = self._review.run / assignments.FILE
+        file = self._review.folder / files.ASSIGNMENTS
         written = file.stat().st_mtime_ns if file.exists() else 0
         return self._overview(state, written) | {"edited": self._is_edited(written)}
 
@@ -122,8 +120,8 @@ class Api:
 
     def assignments(self) -> Response:
         with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, assignments.FILE)
-            assignments.write_rows(file, self._review.state.assignments())
+            file = Path(folder, files.ASSIGNMENTS)
+            assignments.write_rows(file, self._review.assignments(this_round=True))
             return Response(file.read_bytes(), media_type="text/csv")
 
     def decide(self, body: messages.Verdicts) -> Json:
@@ -154,18 +152,18 @@ class Api:
         return self._take(lambda state: steps.keep_apart(state, body.label, body.other))
 
     def undo(self, body: messages.Undo) -> Json:
-        return self._change(lambda: self._review.undo(body.step))
+        return self._change(lambda: self._review.undo(body.step).summary)
 
     def redo(self) -> Json:
-        return self._change(self._review.redo)
+        return self._change(lambda: self._review.redo().summary)
 
     def import_csv(self, data: bytes) -> Json:
         rows = parse_table(data, "The file", corrections.COLUMNS, corrections.OPTIONAL)
         return self._change(lambda: corrections.import_rows(self._review, rows, "The file"))
 
     def publish(self) -> Json:
-        kept = edited_copy(self._review.results)
-        card = publish(self._review, self._dataset)
+        kept = self._review.edited_copy
+        card = self._review.publish()
         return {"model": card.id, "kept": kept and str(kept)}
 
     def _take(self, make: Callable[[State], Step]) -> Json:
@@ -191,12 +189,12 @@ class Api:
         standing, results, pile = state.standing, self._review.results, self._items.in_pile
         measured = estimate(standing.sample)
         return {
-            "title": self._review.run.resolve().name,
+            "title": self._review.folder.resolve().name,
             "run": results.summary.run_id,
             "step": standing.step,
             "undo": standing.undo,
             "redo": standing.redo,
-            "published": assignments.is_published(standing, Reviewed.load(results)),
+            "published": self._review.is_published,
             "problem": self._problem,
             "pile": int(pile.sum()),
             "decided": int((state.decided & pile).sum()),

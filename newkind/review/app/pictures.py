@@ -8,7 +8,7 @@ from newkind.core.errors import UserError
 from newkind.core.images import ImageError, decode
 from newkind.core.levels import Levels
 from newkind.datasets.dataset import Dataset
-from newkind.review.items import Items
+from newkind.runs.labels.items import Items
 
 _FIX = "If they have moved, start again with `newkind review RUN --shards SHARDS`."
 

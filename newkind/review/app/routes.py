@@ -15,7 +15,7 @@ from starlette.routing import Route
 from newkind.core.errors import UserError
 from newkind.review.app import messages
 from newkind.review.app.api import Api
-from newkind.review.session import Conflict
+from newkind.runs.run import Conflict
 
 MAX_BODY_BYTES = 128 * 2**20
 

@@ -13,12 +13,12 @@ from newkind.datasets.dataset import Dataset
 from newkind.review.app.api import Api
 from newkind.review.app.guard import Guard, is_loopback
 from newkind.review.app.routes import application
-from newkind.review.session import Review
+from newkind.runs.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def serve(review: Review, dataset: Dataset | None, host: str, port: int, token: str | None) -> None:
+def serve(review: Run, dataset: Dataset | None, host: str, port: int, token: str | None) -> None:
     """Other machines never get in without a token: if none is given, one is made up."""
     made_up = None if token or is_loopback(host) else secrets.token_urlsafe(16)
     with _listen(host, port) as listener:

@@ -17,7 +17,8 @@ from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError, crop, decode
 from newkind.datasets.dataset import Dataset, NoShards
-from newkind.runs.assignments import Assignment, assign, open_run
+from newkind.runs.assignments import Assignment
+from newkind.runs.run import Run
 
 CACHE_KIB = 32_000
 
@@ -52,7 +53,8 @@ class Frame(NamedTuple):
 
 class Items:
     def __init__(self, run: Path, selection: Selection, database: sqlite3.Connection) -> None:
-        self.results, self.card = open_run(run)
+        self.run = Run(run)
+        self.results, self.card = self.run.results, self.run.card
         self.database, self._selection = database, selection
         self.count = self.junk = 0
         self.labels: dict[str, str] = {}  # those in use, with their status
@@ -119,13 +121,13 @@ class Items:
             sides[True] = chosen.labelled
         for labelled, folder in sides.items():
             root = folder and storage.resolve(folder)
-            for item in assign(self.results, self.card, labelled=labelled):
+            for item in self.run.assignments(labelled=labelled, this_round=True):
                 if item.junk and not chosen.with_junk:
                     self.junk += 1
                     continue
                 url = storage.join(root, split_name(item.path)[0]) if root else self._source(item)
                 self.count, self.labels[item.label] = self.count + 1, item.status
-                yield labelled, url and os.fsencode(url), *item
+                yield labelled, url and os.fsencode(url), *item._replace(digest=0)
 
     def _source(self, item: Assignment) -> str | None:
         if item.row >= len(self._dataset) or self._dataset.path(item.row) != item.path:

@@ -14,8 +14,9 @@ import numpy as np
 from newkind.core.atomic import replacing
 from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
-from newkind.runs.assignments import Assignment, assign, open_run
+from newkind.runs.assignments import Assignment
 from newkind.runs.results import BLOCK_ROWS, Results
+from newkind.runs.run import Run
 
 FORMAT_VERSION = 1  # of the Parquet file and of the NumPy archive
 _FIELDS = ("cluster", "label", "status", "confidence", "source")
@@ -35,9 +36,10 @@ def read_results(
     Raises:
         UserError: the folder is not a finished run.
     """
-    results, card = open_run(Path(run).expanduser())
-    pile = sorted(assign(results, card))
-    items = pile + sorted(assign(results, card, labelled=True)) if labelled else pile
+    opened = Run(Path(run).expanduser())
+    results = opened.results
+    pile = sorted(opened.assignments())
+    items = pile + sorted(opened.assignments(labelled=True)) if labelled else pile
     table = _columns(items)
     if not any(table["width"]):
         table = {name: values for name, values in table.items() if name not in Box._fields}
@@ -60,13 +62,14 @@ def write_parquet(run: Path, out: Path, *, with_labelled: bool) -> int:
         ) from None
     if out.suffix.lower() != ".parquet":
         raise UserError(f"Parquet is one file. End --out in .parquet, not {out.name!r}.")
-    results, card = open_run(run)
+    opened = Run(run)
+    results = opened.results
     text, number, width = pa.string(), pa.int32(), results.prototypes.shape[1]
     kinds = dict(zip(_FIELDS, (number, text, text, pa.float32(), text), strict=True))
     kinds = {"path": text, **kinds, **dict.fromkeys(Box._fields, number), "labelled": pa.bool_()}
     schema = pa.schema(
         kinds | {"embedding": pa.list_(pa.float32(), width)},
-        {"newkind.format_version": str(FORMAT_VERSION), "newkind.model": card.id},
+        {"newkind.format_version": str(FORMAT_VERSION), "newkind.model": opened.card.id},
     )
     count = 0
     with (
@@ -75,7 +78,7 @@ def write_parquet(run: Path, out: Path, *, with_labelled: bool) -> int:
         pq.ParquetWriter(aside, schema) as writer,
     ):
         for labelled in (False, True)[: 1 + with_labelled]:
-            for items in _batches(assign(results, card, labelled=labelled)):
+            for items in _batches(opened.assignments(labelled=labelled)):
                 vectors = pa.FixedSizeListArray.from_arrays(of(items).ravel(), width)
                 more = {"labelled": [labelled] * len(items), "embedding": vectors}
                 writer.write_table(pa.table(_columns(items) | more, schema))
@@ -94,8 +97,9 @@ def write_embeddings(run: Path, out: Path) -> tuple[int, int]:
             f"The embeddings are a NumPy archive. End --out in .npz, not {out.name!r}, or use "
             "`newkind dataset RUN --format parquet`."
         )
-    results, card = open_run(run)
-    pile, labelled = (sorted(assign(results, card, labelled=side)) for side in (False, True))
+    opened = Run(run)
+    results = opened.results
+    pile, labelled = (sorted(opened.assignments(labelled=side)) for side in (False, True))
     with (
         replacing(out) as aside,
         _embeddings(results, out.parent) as of,
@@ -142,7 +146,7 @@ def _embeddings(results: Results, scratch: Path | None) -> Iterator[Lookup]:
     # Written as a file and only then mapped: on a full disk, writing to a map is a bus error.
     with tempfile.TemporaryFile(dir=scratch) as file:
         parts = []
-        for block in results.blocks():
+        for block in results.blocks(earlier=True):
             file.write(block.embeddings.astype(np.float32).tobytes())
             parts.append(block.images["row"].copy())
         file.flush()

@@ -8,11 +8,10 @@ import numpy as np
 from newkind.core.answers import rank
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.features.vectors import sums, unit
-from newkind.review.classifier import RANKS, Fit, Ranking, fit
-from newkind.review.items import Items
-from newkind.review.space import Space
-from newkind.runs.assignments import Assignment
 from newkind.runs.decisions import JUNK, Standing
+from newkind.runs.labels.classifier import RANKS, Fit, Ranking, fit
+from newkind.runs.labels.items import Items
+from newkind.runs.labels.space import Space
 from newkind.runs.names import is_unnamed
 from newkind.runs.results import Results
 
@@ -40,8 +39,8 @@ class State:
     ) -> None:
         self.results, self.items, self._space, self.standing = results, items, space, standing
         self._card = card = card.without_head()
-        self.old_labels = {c.label for c in results.summary.clusters if c.status == "old"}
         self.names = standing.names_over(card.clusters)
+        self.old_labels = {self.names[c.id] for c in results.summary.clusters if c.status == "old"}
         first = {label: id for id, label in reversed(self.names.items()) if label is not None}
         self.classes = [self.cluster(id, label) for label, id in sorted(first.items())]
         self.index = {cluster.label: at for at, cluster in enumerate(self.classes)}
@@ -76,7 +75,7 @@ class State:
     def ranking(self) -> Ranking:
         """The trained model's until there is something to learn from, and the refit's after."""
         if not self.refitted:
-            return self._trained[0]
+            return self._trained
         ranked, probabilities = self.fit.classes.copy(), self.fit.probabilities.copy()
         # A burst follows its decided frame, whatever the classifier makes of it.
         wrong = np.flatnonzero((self.of_group >= 0) & (ranked[:, 0] != self.of_group))
@@ -134,37 +133,6 @@ class State:
         """[N] the cosine to the centre of the item's class."""
         return np.einsum("nd,nd->n", self.space.points, self.centres[self.labels])
 
-    def assignments(self) -> list[Assignment]:
-        """The pile."""
-        items, classes = self.items, self.classes
-        ids = np.array([cluster.id for cluster in classes])[self.labels]
-        if not self.refitted:  # merged clusters keep their own numbers
-            ids = np.where(self.decided, ids, self._trained[1])
-        columns = (
-            np.arange(len(items)),
-            items.rows,
-            ids,
-            self.labels,
-            self.confidence,
-            self.decided,
-        )
-        return [
-            Assignment(
-                *(
-                    items.paths[at],
-                    row,
-                    id,
-                    classes[label].label,
-                    classes[label].status,
-                    confidence,
-                ),
-                source="person" if decided else "model",
-            )
-            for at, row, id, label, confidence, decided in zip(
-                *(column[items.in_pile].tolist() for column in columns), strict=True
-            )
-        ]
-
     def _standing_in(self, members: np.ndarray) -> tuple[int, int]:
         """The class for which a cluster's most typical members are examples, and how many are."""
         prototype = self.items.nearest[members[0]]
@@ -185,15 +153,15 @@ class State:
         return own, count
 
     @cached_property
-    def _trained(self) -> tuple[Ranking, np.ndarray]:
-        """The trained model's ranking, and the id of the cluster that it chose."""
+    def _trained(self) -> Ranking:
+        """The trained model's ranking."""
         card = self._card.model_copy(update={"clusters": self.graph_clusters})
         parts = [
             rank(card, block.pooled, block.pooled @ self.results.prototypes.T, RANKS)
-            for block in self.results.blocks()
+            for block in self.results.blocks(earlier=True)
         ]
         best, probabilities = map(np.concatenate, zip(*parts, strict=True))
-        ids, classes = np.array([(c.id, self.index[c.label]) for c in card.clusters]).T
+        classes = np.array([self.index[c.label] for c in card.clusters])
         missing = [(0, 0), (0, RANKS - best.shape[1])]
         ranked = np.pad(classes[best], missing, "edge")
-        return Ranking(ranked, np.pad(probabilities, missing)), ids[best[:, 0]]
+        return Ranking(ranked, np.pad(probabilities, missing))

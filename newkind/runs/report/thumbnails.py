@@ -16,7 +16,7 @@ from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.core.storage import Unreachable, threads_for
 from newkind.datasets.dataset import Dataset
-from newkind.review.report.survey import Example
+from newkind.runs.report.survey import Example
 
 MAX_COUNT = 7000
 BUDGET_BYTES = 14_000_000  # 19 MB once in base64

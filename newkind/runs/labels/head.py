@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from newkind.review.state import State
+from newkind.runs.labels.state import State
 
 PERSON_WEIGHT = 10  # against 1 for a guess
 PENALTY = 0.03  # on the squared weights, against the summed loss

@@ -18,13 +18,14 @@ class Items:
         given: the prototype of a labelled item's class; -1 in the pile.
         bursts: numbers from 0, equal for the frames of a burst.
         groups: the same if a burst shows one thing in this run; otherwise an item is on its own.
+        rounds: the round that the item came with, from 1. `this_round` marks the last one's.
         nearest, closeness: the trained model's nearest prototype, and the cosine to it.
     """
 
     def __init__(self, results: Results) -> None:
         self.paths: list[str] = []
         parts = []
-        for block in results.blocks():
+        for block in results.blocks(earlier=True):
             scores = block.pooled @ results.prototypes.T
             parts.append((block.images, block.groups, scores.argmax(axis=1), scores.max(axis=1)))
             self.paths += block.paths
@@ -34,6 +35,8 @@ class Items:
         self.groups = self.bursts if results.summary.pooled else np.arange(len(groups))
         self.in_pile, self.held_out = self.given < 0, images["held_out"]
         self.labelled_prototypes = set(self.given[~self.in_pile].tolist())
+        self.rounds = results.round_of(self.rows)
+        self.this_round = self.rounds == len(results.summary.earlier) + 1
         self._by_row = np.argsort(self.rows)
 
     def __len__(self) -> int:
@@ -53,7 +56,7 @@ class Items:
         return found
 
     def find(self, path: str, box: Box | None = None) -> int:
-        """The item at a path: the pile's, if a labelled item has the same one."""
+        """The item at a path: of several, the latest round's, and there the pile's."""
         name = item_name(path, box)
         item = self._by_path.get(name, self._by_key.get(path_key(name)))
         if item is not None:
@@ -80,7 +83,8 @@ class Items:
 
     @cached_property
     def _by_path(self) -> dict[str, int]:
-        return {self.paths[item]: item for item in np.argsort(self.in_pile, kind="stable").tolist()}
+        order = np.lexsort((self.in_pile, self.rounds))  # the last of equal paths wins
+        return {self.paths[item]: item for item in order.tolist()}
 
     @cached_property
     def _by_key(self) -> dict[str, int]:

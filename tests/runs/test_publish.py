@@ -1,4 +1,3 @@
-import logging
 import shutil
 import subprocess
 import sys
@@ -9,9 +8,8 @@ import pytest
 from newkind.core.answers import decide
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
-from newkind.review.publish import write_outputs
-from newkind.runs.assignments import assign, open_run
 from newkind.runs.results import Results
+from newkind.runs.run import Run
 from tests.review.apps import BLUE, GREEN, WHITE, YELLOW, Script
 from tests.runs.synthetic import blobs, means, newkind, old_and_new, read_csv, write_run
 from tests.runs.test_names import apply, contents
@@ -43,20 +41,19 @@ def edit(run, path, label):
     return file.read_bytes()
 
 
-def test_publishing_writes_what_the_app_shows_and_the_model_agrees(run, app, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("newkind"), "propagate", True)
+def test_publishing_writes_what_the_app_shows_and_the_model_agrees(run, app):
     app.decide(BLUE[:3], "sky")
     app.decide(WHITE[:4], "junk")
     assert not app.get("state")["published"]
-    assert {a.source for a in assign(*open_run(run))} == {"model"}
-    assert "not published" in caplog.text
+    unpublished = list(Run(run).assignments())
+    assert {a.label for a in unpublished if a.source == "person"} == {"sky", "junk"}
 
     assert app.post("publish") == {"model": ModelCard.load(run).id, "kept": None}
-    assert app.get("state")["published"]
+    assert app.get("state")["published"] and list(Run(run).assignments()) == unpublished
     assert (run / "assignments.csv").read_bytes() == app.csv()
     assert written(run).items() <= served(run).items()
     assert {served(run)[path] for path in BLUE} == {"sky"}
-    assert {a.path for a in assign(*open_run(run)) if a.junk} == set(WHITE)
+    assert {a.path for a in Run(run).assignments() if a.junk} == set(WHITE)
     assert "A person decided 7 images" in (run / "report.html").read_text(encoding="utf-8")
 
 
@@ -83,7 +80,7 @@ def test_a_second_export_keeps_what_was_published_and_publishes_nothing_more(run
     app.decide(YELLOW[:3], "sun")
     shutil.rmtree(run / "model")
     exported.save(run / "model")
-    write_outputs(Results(run), exported, None)
+    Run(run).write_outputs()
     assert ModelCard.load(run).id == model
     assert (run / "assignments.csv").read_bytes() == published
     assert app.labels(YELLOW) == {"sun"}
@@ -105,7 +102,7 @@ def test_a_corrected_label_is_what_the_exports_get(run, app):
     assert (wrong["path"], wrong["suggested"]) == ("known/green/0/0 é.png", "cat")
     app.decide([wrong["path"]], "cat")
     app.post("publish")
-    labels = {a.path: a.label for a in assign(*open_run(run), labelled=True)}
+    labels = {a.path: a.label for a in Run(run).assignments(labelled=True)}
     assert labels[wrong["path"]] == "cat" and len(labels) == 8
 
 
@@ -180,7 +177,7 @@ setattr({killed_in}, lambda *_: os._exit(9))
 app(["name", {str(run)!r}, {str(names)!r}])
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 9
-    open_run(run)
+    Run(run)
     assert served(run)[BLUE[0]] == written(run)[BLUE[0]] == label
     assert f"<h3>{label}</h3>" in (run / "report.html").read_text(encoding="utf-8")
     apply(run, ["5,sun"])

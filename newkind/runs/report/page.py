@@ -13,20 +13,19 @@ import numpy as np
 
 from newkind.core.atomic import replacing
 from newkind.core.card import Cluster, ModelCard
-from newkind.core.errors import UserError
 from newkind.core.tables import read_table
 from newkind.datasets.dataset import Dataset
-from newkind.review.report import charts
-from newkind.review.report.flaws import Flaws, find_flaws
-from newkind.review.report.layout import lay_out
-from newkind.review.report.survey import EXAMPLES, MISTAKES, Example, Survey
-from newkind.review.report.thumbnails import MAX_COUNT, thumbnails
 from newkind.runs.candidates import read_candidates
+from newkind.runs.files import REPORT
 from newkind.runs.names import run_tag
+from newkind.runs.report import charts
+from newkind.runs.report.flaws import Flaws, find_flaws
+from newkind.runs.report.layout import lay_out
+from newkind.runs.report.survey import EXAMPLES, MISTAKES, Example, Survey
+from newkind.runs.report.thumbnails import MAX_COUNT, thumbnails
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
 
-FILE = "report.html"
 MAX_LISTED = 500  # skipped files, and notes on the data
 MAX_CANDIDATES = 30
 MAX_FLAWED = 24  # of each kind
@@ -56,11 +55,6 @@ class Candidate:
     mostly: int  # the cluster that most of it went to
 
 
-def write_report(results: Results, card: ModelCard, dataset: Dataset | None) -> None:
-    """Write `RUN/report.html`. With no `dataset`, it has only the previous report's pictures."""
-    render_report(results.run / FILE, results, card, Reviewed.load(results), dataset)
-
-
 def render_report(
     file: Path,
     results: Results,
@@ -81,7 +75,7 @@ def render_report(
     examples += [survey.examples[row] for row in flawed]
     examples += [example for candidate in candidates for example in candidate.examples]
     examples += [example for g in new + old for example in g.typical + g.borderline]
-    pictures = thumbnails(examples, dataset, results.run / FILE, card.preprocessing.levels)
+    pictures = thumbnails(examples, dataset, results.run / REPORT, card.preprocessing.levels)
 
     def nearest(among: list[Group]) -> dict[int, int | None]:
         others = np.array([g.index for g in among], dtype=int)
@@ -110,16 +104,6 @@ def render_report(
         data=_script_data(card, survey),
         **_charts(results, survey),
     )
-
-
-def shards_if_there(results: Results, moved_to: str | None = None) -> Dataset | None:
-    """The run's images, unless the run has been taken away from them."""
-    if moved_to is not None:
-        return Dataset(moved_to)
-    try:
-        return Dataset(results.shards)
-    except (UserError, OSError):
-        return None
 
 
 def _groups(card: ModelCard, survey: Survey) -> dict[int, Group]:

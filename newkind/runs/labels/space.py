@@ -26,14 +26,18 @@ class Space:
 
     def __init__(self, results: Results, groups: np.ndarray) -> None:
         stride = -(-len(groups) // FITTED_ON)
-        sample = np.concatenate([block.embeddings[::stride].copy() for block in results.blocks()])
+        sample = np.concatenate(
+            [block.embeddings[::stride].copy() for block in results.blocks(earlier=True)]
+        )
         self.mean = sample.mean(axis=0)
         sample -= self.mean
         matrix = whitening_matrix(sample.T @ sample, shrinkage=1e-4, power=WHITENING)
         matrix = matrix[:, -COMPONENTS:]
         length = np.sqrt(np.square(sample @ matrix).sum(axis=1).mean())
         self.projection = matrix / max(length, 1e-12)
-        self.own = np.concatenate([self.project(block.embeddings) for block in results.blocks()])
+        self.own = np.concatenate(
+            [self.project(block.embeddings) for block in results.blocks(earlier=True)]
+        )
         self.points = _averaged(unit(self.own), groups)
 
     def project(self, embeddings: np.ndarray) -> np.ndarray:

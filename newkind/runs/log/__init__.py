@@ -1,0 +1,1 @@
+"""`review.sqlite`: every step that a person took in review."""
