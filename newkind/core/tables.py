@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import logging
 import posixpath
 import re
 import unicodedata
@@ -12,12 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import chardet
-
 from newkind.core import atomic
 from newkind.core.errors import UserError
-
-log = logging.getLogger(__name__)
+from newkind.core.text import decode
 
 MAX_BYTES = 2**30
 HEADER_WITHIN_ROWS = 50
@@ -27,12 +23,14 @@ DELIMITERS = ",;\t|"
 # can always take exactly one apostrophe off.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
-# Labels are too few words to tell other code pages from these: 3% of Western tables read as
-# Cyrillic when it was on offer.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _REMARKS = ("# ", "```")
-_RESAVE = "Save it as CSV UTF-8, or give `pack` or `discover` its --encoding."
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NOT_TABLES = {
+    b"PK\x03\x04": "a workbook or an archive. Save it as CSV and give that file",
+    b"\xd0\xcf\x11\xe0": "a workbook. Save it as CSV and give that file",
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+}
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -91,50 +89,51 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
 def iter_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     """`read_table`, holding only the file's text and the row in hand."""
     try:
-        with path.open("rb") as file:
-            data = b"" if path.stat().st_size > MAX_BYTES else file.read()
-            if not data and file.read(1):
-                raise UserError(f"{path} is larger than the limit of 1 GiB for a CSV file.")
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than the limit of 1 GiB for a CSV file.")
+        data = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Give a CSV file.") from error
-    return _rows(data, str(path), columns, optional)
+    return stream_table(data, str(path), columns, optional)
 
 
 def parse_table(
     data: bytes, name: str, columns: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
     """`read_table` for a file's content. Messages call the file `name`."""
-    return list(_rows(data, name, columns, optional))
+    return list(stream_table(data, name, columns, optional))
 
 
-def _rows(data: bytes, name: str, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    text, wanted = decode(data, name), set(map(fold, columns))
-    if sheet := parse_sheet(text, name, wanted.issubset):
-        return sheet.rows(columns, optional)
-    raise UserError(
-        f"{name} has no header row with the columns {', '.join(columns)}. "
-        f"{opening(text)}. Make its first line: {','.join(columns)}"
-    )
+def stream_table(
+    data: bytes, name: str, columns: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[Row]:
+    """`parse_table`, a row at a time."""
+    text = table_text(data, name)
+    wanted = set(map(fold, columns))
+    sheet = parse_sheet(text, name, wanted.issubset)
+    if sheet is None:
+        raise UserError(
+            f"{name} has no header row with the columns {', '.join(columns)}. "
+            f"{opening(text)}. Make its first line: {','.join(columns)}"
+        )
+    return sheet.rows(columns, optional)
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> str:
-    """The text of a file that a person may have saved."""
-    if data.startswith(_WORKBOOKS):
-        raise UserError(f"{name} is a workbook or an archive. Save it as CSV and give that file.")
-    if data.startswith(b"version https://git-lfs"):
-        raise UserError(f"{name} is a Git LFS pointer. Run `git lfs pull`.")
-    guess = encoding or (
-        chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
-        or "utf-8"
-    )
-    try:
-        text = data.decode(guess).rstrip("\x1a\0")  # DOS marks the end of a file so.
-    except (UnicodeError, LookupError) as error:
-        raise UserError(f"Cannot read {name} as {guess} ({error}). {_RESAVE}") from error
-    if not encoding and "1252" in guess and not text.isascii():
-        log.warning("%s was read as Windows-1252. Do its names look wrong? %s", name, _RESAVE)
-    if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
+def own_rows(data: bytes) -> Iterator[dict[str, str]]:
+    """The rows exactly as `write_table` was given them, for a file that nobody edits."""
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace", newline="")
+    for row in csv.DictReader(lines, restval=""):
+        yield {column: _unguard(cell) for column, cell in row.items() if column}
+
+
+def table_text(data: bytes, name: str, encoding: str | None = None) -> str:
+    """Decode a table, or say what the file is instead."""
+    for start, kind in _NOT_TABLES.items():
+        if data.startswith(start):
+            raise UserError(f"{name} is {kind}.")
+    text = decode(data, name, encoding).rstrip("\x1a\0")  # DOS marks the end of a file so.
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(f"{name}, line {line}: a NUL character. Remove it, or save as CSV.")
     return text
 
@@ -142,12 +141,30 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
 def parse_sheet(text: str, name: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
     """What lies under the first row whose folded cells `is_header` accepts, if there is one."""
     text = _unwrapped(text, name, is_header)
-    if not (found := _find_header(text, is_header)):
+    header = _find_header(text, is_header)
+    if header is None:
         return None
-    delimiter, header_line, titles = found
+    delimiter, header_line, titles = header
     records = (record for record in _records(text, delimiter, name) if record[0] > header_line)
     body = _body(records, list(map(fold, titles)), name, delimiter)
     return Sheet(name, [_unguard(_trim(title)) for title in titles], body)
+
+
+def parse_number(text: str) -> float:
+    """A cell's number, with a decimal point or a decimal comma.
+
+    Raises:
+        ValueError: it is no finite number, or it is like `1,234`, which has two readings.
+    """
+    text = _trim(text)
+    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise ValueError(
+            f"the comma in {text} may mark thousands or decimals; write "
+            f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        )
+    if len(text) > 100 or not _NUMBER.fullmatch(text):
+        raise ValueError(f"{text[:100]!r} is not a number; write it like 1234.5")
+    return float(text.replace(",", "."))
 
 
 def opening(text: str) -> str:

@@ -93,10 +93,10 @@ class Dataset:
             return []
         url = storage.join(self.location, SKIPPED)
         try:
-            rows = tables.parse_table(storage.read(url), storage.shown(url), ["path", "reason"])
+            rows = tables.own_rows(storage.read(url))
         except FileNotFoundError:
             return [(SKIPPED, f"this list of {self.manifest.skipped:,} skipped files is missing")]
-        return [(row.verbatim("path"), row["reason"]) for row in rows]
+        return [(row["path"], row["reason"]) for row in rows]
 
     def index(self, shard: int) -> ShardIndex:
         if shard < len(self._indexes):

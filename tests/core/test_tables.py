@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from newkind.core import tables
 from newkind.core.errors import UserError
+from newkind.core.text import decode, is_garbled
 
 COLUMNS = ["path", "label"]
 CLEAN = [("a b.jpg", "café"), ("c;d.jpg", 'x, "y"')]
@@ -26,6 +27,7 @@ def test_what_is_written_is_read_back_and_is_never_a_formula(tmp_path_factory, r
     tables.write_table(path, COLUMNS, rows)
     read = tables.read_table(path, COLUMNS)
     assert [(row.verbatim("path"), row.verbatim("label")) for row in read] == rows
+    assert [tuple(row.values()) for row in tables.own_rows(path.read_bytes())] == rows
     with path.open(encoding="utf-8", newline="") as file:
         header, *written = csv.reader(file)
     assert header == COLUMNS
@@ -117,7 +119,9 @@ def test_missing_and_oversized_files(tmp_path, monkeypatch):
         tables.read_table(tmp_path / "t.csv", COLUMNS)
 
 
-@pytest.mark.parametrize("label", ["tucán", "µm", "€5", "œuf", "Åland", "cat\u2019s", "ação"])
+@pytest.mark.parametrize(
+    "label", ["tucán", "µm", "€5", "œuf", "Åland", "cat\u2019s", "ação", "m³", "jää"]
+)
 def test_short_western_labels_are_never_taken_for_another_script(label, caplog):
     text = f"path,label\na,{label}\nb,dog\n"
     assert parse(text) == [("a", label), ("b", "dog")] and not caplog.text
@@ -125,9 +129,46 @@ def test_short_western_labels_are_never_taken_for_another_script(label, caplog):
 
 
 def test_another_code_page_can_be_named():
-    assert tables.decode("кошка".encode("cp1251"), "t.csv", "cp1251") == "кошка"
+    assert decode("кошка".encode("cp1251"), "t.csv", "cp1251") == "кошка"
     with pytest.raises(UserError, match="unknown encoding"):
-        tables.decode(b"a", "t.csv", "cyrilic")
+        decode(b"a", "t.csv", "cyrilic")
+
+
+@pytest.mark.parametrize(
+    ("label", "codec"),
+    [
+        ("кошка", "cp1251"),
+        ("ёж", "koi8-r"),
+        ("γάτα", "cp1253"),
+        ("żółw", "cp1250"),
+        ("חתול", "cp1255"),
+        ("ネコ", "cp932"),
+        ("猫", "cp932"),
+        ("狐狸", "gbk"),
+        ("고양이", "cp949"),
+    ],
+)
+def test_another_code_page_is_refused_and_never_garbled(label, codec):
+    with pytest.raises(UserError, match="CSV UTF-8"):
+        parse(f"path,label\na.jpg,dog\nb.jpg,{label}\n".encode(codec))
+    assert not is_garbled(label)
+
+
+def test_names_that_were_garbled_before_they_reached_us():
+    assert all(map(is_garbled, ["cafÃ©", "êîøêà", "caf\ufffd", "caf\\xe9", "¬«Φ¬á╩"]))
+    assert not any(map(is_garbled, ["Þórður", "São João", "Größe", "à pois", "10 °C", "L·L"]))
+
+
+@seeded
+@given(st.floats(-1e9, 1e9), st.sampled_from(".,"))
+def test_a_number_is_read_with_either_decimal_mark(number, mark):
+    assert tables.parse_number(f" {number:.4f}".replace(".", mark)) == round(number, 4)
+
+
+@pytest.mark.parametrize("text", ["1,234", "-12,345", "1,234.5", "1_0", "nan", "inf", "1e999", ""])
+def test_a_number_with_two_readings_or_none_is_refused(text):
+    with pytest.raises(ValueError, match="write"):
+        tables.parse_number(text)
 
 
 def test_spellings():

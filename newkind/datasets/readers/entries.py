@@ -61,7 +61,7 @@ class Document(NamedTuple):
             ) from error
 
     def text(self, reading: Reading) -> str:
-        return tables.decode(self.data(), self.name, reading.encoding)
+        return tables.table_text(self.data(), self.name, reading.encoding)
 
 
 class Region(NamedTuple):
