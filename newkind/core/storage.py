@@ -13,7 +13,6 @@ import re
 import shutil
 import stat
 import tempfile
-import time
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -21,6 +20,8 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
+
+import tenacity
 
 from newkind.core import atomic
 from newkind.core.errors import TransientError, UserError
@@ -37,8 +38,13 @@ SHARED_SCHEMES = frozenset({"http", "https", "s3", "s3a", "gs", "gcs", "az", "ab
 _BLOCK_BYTES = 2**18
 _STORE_BLOCK_BYTES = 2**22  # a request each
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_AZURE_SCHEMES = ("az", "abfs", "abfss")
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_URL_IN_TEXT = re.compile(rf"{_SCHEME.pattern}[^\s'\"]+")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, UserError)
-_LOCAL_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
+_FINAL_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EINVAL}
+# Each store's client has its own family of errors, and none of the clients is always installed.
+_SETUP_ERROR_NAME = re.compile("Credential|Profile|Config|Token|SSO|Auth|Refresh|Region|Validation")
 
 
 class Unreachable(TransientError):
@@ -47,7 +53,8 @@ class Unreachable(TransientError):
 
 def scheme(location: str) -> str:
     """`s3` for s3://bucket/key; empty for a path."""
-    return match[1].lower() if (match := _SCHEME.match(location)) else ""
+    match = _SCHEME.match(location)
+    return match[1].lower() if match else ""
 
 
 def is_remote(location: str) -> bool:
@@ -79,8 +86,20 @@ def join(location: str, name: str) -> str:
 
 
 def shown(location: str) -> str:
-    """For messages: a URL's query is often a signed token."""
-    return location.partition("?")[0] if is_http(location) else location
+    """The location without its secrets, for every name, message and file that we write.
+
+    A URL loses its `user:password@` and its query, which is often a signed token. In S3 and GCS a
+    `?` is part of the key, and in Azure `container@account` is part of the address.
+    """
+    protocol = scheme(location)
+    if not protocol:
+        return location
+    if is_http(location) or protocol in _AZURE_SCHEMES:
+        location = location.partition("?")[0]
+    user_info = _USER_INFO.search(location)
+    if user_info and (protocol not in _AZURE_SCHEMES or ":" in user_info[0]):
+        return location.replace(user_info[0], "", 1)
+    return location
 
 
 def threads_for(location: str) -> int:
@@ -146,7 +165,8 @@ def local_copy(location: str) -> Iterator[Path]:
         yield Path(location)
         return
     with tempfile.TemporaryDirectory(prefix="newkind-") as folder:
-        download(location, copy := Path(folder, "download"))
+        copy = Path(folder, "download")
+        download(location, copy)
         yield copy
 
 
@@ -158,13 +178,14 @@ def replacing(location: str) -> Iterator[Path]:
             yield aside
         return
     with tempfile.TemporaryDirectory(prefix="newkind-") as folder:
-        yield (aside := Path(folder, "upload"))
+        aside = Path(folder, "upload")
+        yield aside
         try:
             _patiently(location, lambda: _filesystem(location).put_file(str(aside), location))
         except (FileNotFoundError, PermissionError) as error:
             raise UserError(
-                f"Cannot write {location}: {error}. Check that the bucket exists and that your "
-                "credentials may write to it."
+                f"Cannot write {shown(location)}: {describe(error)}. Check that the bucket exists "
+                "and that your credentials may write to it."
             ) from error
 
 
@@ -200,14 +221,17 @@ def list_objects(prefix: str) -> dict[str, dict[str, Any]]:
 
 def describe(error: BaseException) -> str:
     """An error's own words, without the number and the path that Python puts around them."""
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    words = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return _URL_IN_TEXT.sub(lambda url: shown(url[0]), words)
 
 
 class Download(io.RawIOBase):
     """A remote file's bytes as they arrive. A connection that breaks is taken up where it broke."""
 
     def __init__(self, location: str, start: int = 0, stop: int | None = None) -> None:
-        self._location, self._wanted, self._stop = location, start, stop
+        self._location = location
+        self._wanted = start  # the next byte to hand out
+        self._stop = stop
         self._file: Any = None
         self._at = 0  # behind `_wanted` while a server without ranges sends what we have had
         self.size: int | None = None  # of the whole file
@@ -240,11 +264,13 @@ class Download(io.RawIOBase):
             raise
 
     def _open(self) -> None:
-        filesystem, start = _connect(scheme(self._location), os.getpid()), self._wanted
+        filesystem = _client(self._location)
+        start = self._wanted
         if not is_http(self._location):
             block = self._stop - start if self._stop else _STORE_BLOCK_BYTES
             self._file = filesystem.open(self._location, block_size=block)
-            self.size, self._at = self._file.size, self._file.seek(start)
+            self.size = self._file.size
+            self._at = self._file.seek(start)
             return
         headers = {"Accept-Encoding": "identity"}
         if start or self._stop:
@@ -259,8 +285,10 @@ class Download(io.RawIOBase):
             file, reply = io.BytesIO(), cast(Any, error)  # the file ends before `start`
         self.has_ranges = reply.status != HTTPStatus.OK
         stated = reply.headers.get("Content-Range" if self.has_ranges else "Content-Length", "")
-        self.size = int(total) if (total := stated.rpartition("/")[2]).isdecimal() else None
-        self._file, self._at = file, start if self.has_ranges else 0
+        total = stated.rpartition("/")[2]
+        self.size = int(total) if total.isdecimal() else None
+        self._file = file
+        self._at = start if self.has_ranges else 0
 
 
 def _check_limit(length: int, limit: int | None) -> None:
@@ -269,30 +297,49 @@ def _check_limit(length: int, limit: int | None) -> None:
 
 
 def _patiently(location: str, attempt: Callable[[], T]) -> T:
-    """Ours, because fsspec never retries HTTP, and s3fs takes minutes to give up on a dead link."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    pauses = iter(RETRY_PAUSES)
-    while True:
-        try:
-            return attempt()
-        except _FINAL:
-            raise
-        except Exception as error:  # Each store's client has its own family of errors.
-            if isinstance(error, OSError) and error.errno in _LOCAL_FAULTS:
-                raise
-            if "Credentials" in type(error).__name__:
-                raise UserError(
-                    f"No credentials for {location}: {error}. Set them as for the store's own "
-                    "tools (for S3: AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)."
-                ) from error
-            pause = next(pauses, None)
-            if pause is None or time.monotonic() + pause > deadline:
-                raise Unreachable(
-                    f"Cannot reach {shown(location)}, after several tries: {describe(error)}. "
-                    "Check the address and the network, then run the same command again."
-                ) from error
-            log.info("%s: %s; trying again in %g s", shown(location), describe(error), pause)
-            time.sleep(pause)
+    """Retry, as fsspec never does for HTTP, and s3fs does for minutes on a dead link."""
+
+    def note(state: tenacity.RetryCallState) -> None:
+        log.info("%s failed; trying again in %g s", shown(location), state.upcoming_sleep)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, RETRY_PAUSES)),
+        stop=tenacity.stop_after_attempt(len(RETRY_PAUSES) + 1)
+        | tenacity.stop_before_delay(PATIENCE_SECONDS),
+        before_sleep=note,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except Exception as error:
+        if _may_pass(error):
+            raise Unreachable(
+                f"Cannot reach {shown(location)}, after several tries: {describe(error)}. "
+                "Check the address and the network, then run the same command again."
+            ) from error
+        if _is_setup_error(error):
+            raise UserError(
+                f"The settings or credentials for {shown(location)} do not work: "
+                f"{describe(error)}. Set them as for the store's own tools (for S3: AWS_PROFILE, "
+                "or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)."
+            ) from error
+        raise
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether the same request may succeed later."""
+    if isinstance(error, _FINAL) or not isinstance(error, Exception):
+        return False
+    if isinstance(error, OSError) and error.errno in _FINAL_ERRNOS:
+        return False
+    return not _is_setup_error(error)
+
+
+def _is_setup_error(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return False
+    return type(error) is ValueError or bool(_SETUP_ERROR_NAME.search(type(error).__name__))
 
 
 def _quoted(url: str) -> str:
@@ -304,9 +351,10 @@ def _quoted(url: str) -> str:
 
 def _translated(error: Any, url: str) -> Exception:
     if isinstance(error, ValueError):
-        return UserError(f"{url} is not a usable URL: {shown(str(error))}")
-    if not (status := getattr(error, "status", None)):
-        return ConnectionError(describe(error).partition("?")[0])
+        return UserError(f"{url} is not a usable URL: {describe(error)}")
+    status = getattr(error, "status", None)
+    if not status:
+        return ConnectionError(describe(error))
     answer = f"the server answered {status} {error.message}"
     if status in (404, 410):
         return FileNotFoundError(errno.ENOENT, answer, url)
@@ -333,12 +381,19 @@ def _filesystem(location: str) -> Any:
             f"{shown(location)} is an HTTP address, which can be read but not listed or written. "
             "Use a folder or an object store (s3://...)."
         )
+    return _client(location)
+
+
+def _client(location: str) -> Any:
+    protocol = scheme(location)
+    # A store's client takes settings from the address, as Azure's takes the account.
+    host = "" if is_http(location) else location.split("/")[2]
     # fsspec's clients do not survive a fork, so each process makes its own.
-    return _connect(scheme(location), os.getpid())
+    return _connect(protocol, host, os.getpid())
 
 
 @functools.cache
-def _connect(protocol: str, pid: int) -> Any:
+def _connect(protocol: str, host: str, pid: int) -> Any:
     import aiohttp
     import fsspec
 
@@ -348,13 +403,14 @@ def _connect(protocol: str, pid: int) -> Any:
         client = {"raise_for_status": True, "trust_env": True, "requote_redirect_url": False}
         options |= {"encoded": True, "client_kwargs": client | {"timeout": timeout}}
     try:
-        filesystem = fsspec.filesystem(protocol, **options)
+        filesystem, _ = fsspec.url_to_fs(f"{protocol}://{host}/", **options)
     except ImportError as error:
         fix = "Run: pip install s3fs" if protocol == "s3" else error
         raise UserError(f"{protocol}:// needs a package that is not installed. {fix}") from error
     except (ValueError, TypeError) as error:
         raise UserError(
-            f"Cannot use {protocol}:// ({error}). Use a path, http(s)://, or a store such as s3://."
+            f"Cannot use {protocol}:// ({describe(error)}). Use a path, http(s)://, or a store "
+            "such as s3://."
         ) from error
     if protocol in ("s3", "s3a"):
         # s3fs retries around botocore's retries; with ours, a dead link would take many minutes.

@@ -3,8 +3,11 @@
 import multiprocessing
 import os
 import socket
+import sys
 
+import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from newkind.core import storage
 from newkind.core.errors import UserError
@@ -25,6 +28,7 @@ SHARD = "labelled-000000.tar"
 def quick_and_contained(monkeypatch):
     monkeypatch.setattr(storage, "RETRY_PAUSES", (0.01, 0.01, 0.01))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     storage._connect.cache_clear()
 
 
@@ -221,3 +225,43 @@ def test_mistakes_with_an_object_store(root, s3):
         pack(root / "labelled", root / "unlabelled", "s3://no-bucket/out")
     with pytest.raises(UserError, match="Cannot use s4://"):
         Dataset("s4://bucket/out")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("AWS_PROFILE", "no-such-profile"), ("AWS_ENDPOINT_URL", "not a url")]
+)
+def test_wrong_settings_are_a_mistake_and_not_a_passing_fault(s3, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(UserError, match=value) as raised:
+        Dataset("s3://bucket/out")
+    assert not isinstance(raised.value, storage.Unreachable)
+
+
+def test_a_stores_client_gets_the_account_in_the_address(monkeypatch):
+    class Azure(MemoryFileSystem):
+        @staticmethod
+        def _get_kwargs_from_urls(url):
+            return {"account": url.partition("@")[2].partition(".")[0]}
+
+        def cat_file(self, path, **_):
+            return self.storage_options["account"].encode()
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "abfs", Azure)
+    assert fsspec.get_filesystem_class("abfs") is Azure
+    for account in ("north", "south"):
+        assert storage.read(f"abfs://photos@{account}.invalid/1.jpg") == account.encode()
+
+
+@pytest.mark.parametrize(
+    ("location", "shown"),
+    [
+        ("https://me:p@ss@host:8/a b.jpg?sig=1", "https://host:8/a b.jpg"),
+        ("https://token@host/a@2x.png", "https://host/a@2x.png"),
+        ("ftp://me:pass@host/a", "ftp://host/a"),
+        ("abfs://photos@account.invalid/a?sig=1", "abfs://photos@account.invalid/a"),
+        ("s3://bucket/what?.jpg", "s3://bucket/what?.jpg"),
+        ("/data/me@host/what?.jpg", "/data/me@host/what?.jpg"),
+    ],
+)
+def test_what_is_shown_has_no_secret(location, shown):
+    assert storage.shown(location) == shown
