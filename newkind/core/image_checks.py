@@ -15,7 +15,12 @@ MAX_SEGMENTS = 10_000
 LARGE_WEBP_PIXELS = 16_000_000
 MAX_WEBP_PIXELS_A_BYTE = 10_000
 
-JPEG_START, JPEG_END, _SCAN = b"\xff\xd8", b"\xff\xd9", b"\xff\xda"
+JPEG_START = b"\xff\xd8"
+JPEG_END = b"\xff\xd9"
+_SCAN = b"\xff\xda"
+_FRAME_HEADERS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2")
+_END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_ZEROS = bytes(64)
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 
 
@@ -70,20 +75,45 @@ def webp_size(data: bytes) -> tuple[int, int]:
     return 0, 0
 
 
+def jpeg_picture(data: bytes) -> bytes:
+    """A JPEG up to the end of its last scan. What follows may be a video, with no end marker."""
+    start = None
+    for marker in _jpeg_markers(data):
+        length = int.from_bytes(data[marker.end() : marker.end() + 2], "big")
+        components = int.from_bytes(data[marker.end() + 2 : marker.end() + 3], "big")
+        if marker[0] == _SCAN and length == 6 + 2 * components:
+            start = marker.end() + length
+        elif start and marker[0] in _FRAME_HEADERS:  # of another picture, in the trailer
+            break
+    end = _END_OF_SCAN.search(data, start) if start else None
+    return data[: end.start()] if end else data
+
+
 def jpeg_ends_early(data: bytes) -> bool:
     """Whether the data stop before the picture does, with or without an end marker.
 
     The decoder fills in grey without a word. But only then do further bytes change the picture.
     """
-    end = next((m.start() for m in _jpeg_markers(data) if m[0] == JPEG_END), len(data))
+    picture = jpeg_picture(data)
     try:
         plain, padded = (
-            Image.open(io.BytesIO(data[:end] + more + JPEG_END), formats=["JPEG"]).tobytes()
+            Image.open(io.BytesIO(picture + more + JPEG_END), formats=["JPEG"]).tobytes()
             for more in (b"", bytes(range(1, 255)))
         )
     except OSError:
         return True
     return plain != padded
+
+
+def jpeg_is_zero_filled(data: bytes) -> bool:
+    """Whether zeros stand where the picture's end should be, as an interrupted copy leaves them."""
+    if not data.removesuffix(JPEG_END).endswith(_ZEROS):
+        return False
+    picture = jpeg_picture(data)
+    if not picture.endswith(_ZEROS) or not jpeg_ends_early(picture.rstrip(b"\0")):
+        return False
+    # A flat area can be coded as zeros too. Then the picture needs every one of them, and no more.
+    return jpeg_ends_early(picture) or not jpeg_ends_early(picture[:-2])
 
 
 def _jpeg_markers(data: bytes) -> Iterator[re.Match[bytes]]:

@@ -65,16 +65,21 @@ def decode(
     *,
     max_pixels: int = MAX_PIXELS,
     levels: Levels | None = None,
+    allow_partial: bool = False,
 ) -> Image.Image:
     """The first frame as a viewer shows it: upright, sRGB, on white where it is transparent.
 
-    With `min_side`, a large image may come back reduced, its short side no smaller than that.
+    Args:
+        min_side: a large image may come back reduced, its short side no smaller than this.
+        allow_partial: take a JPEG whose lower part is missing, as stored shards may hold one.
 
     Raises:
         ImageError: the bytes are at fault.
         MemoryError: they may not be.
     """
-    return read_picture(data, min_side, max_pixels=max_pixels, levels=levels).image
+    return read_picture(
+        data, min_side, max_pixels=max_pixels, levels=levels, allow_partial=allow_partial
+    ).image
 
 
 def read_picture(
@@ -83,6 +88,7 @@ def read_picture(
     *,
     max_pixels: int = MAX_PIXELS,
     levels: Levels | None = None,
+    allow_partial: bool = False,
 ) -> Picture:
     """`decode`, with what the file says about itself."""
     with explained(data, "image"):
@@ -90,21 +96,44 @@ def read_picture(
         if levels and raster and levels.applies_to(raster):
             exif: dict[int, object] = {ExifTags.Base.Orientation: raster.orientation}
             return Picture(_shown(levels.render(raster), exif, min_side), exif, levelled=True)
+
+    try:
+        image = _load(data, min_side, max_pixels)
+    except ImageTooLarge:
+        raise
+    except ImageError:
+        if not data.startswith(JPEG_START) or checks.jpeg_ends_early(data):
+            raise
+        # The picture is whole. Only its end marker is missing.
+        image = _load(checks.jpeg_picture(data) + JPEG_END, min_side, max_pixels)
+    with explained(data, _format(image), 8 * image.width * image.height):
+        if _format(image) == "JPEG" and not allow_partial:
+            _require_whole_jpeg(data, image)
+        exif = read_exif(image)  # after loading, which already turns a TIFF
+        return Picture(_shown(image, exif, min_side), exif)
+
+
+def _load(data: bytes, min_side: int | None, max_pixels: int) -> Image.Image:
     with explained(data, "image", 16 * math.prod(checks.webp_size(data))):
         image = _open(data, max_pixels)
-    kind = "JPEG" if image.format == "MPO" else str(image.format)
-    try:
-        with explained(data, kind, 8 * image.width * image.height):
-            if min_side and kind == "JPEG":
-                image.draft(None, (min_side, min_side))
-            mend_png_key(image)
-            image.load()
-            exif = read_exif(image)  # after loading, which already turns a TIFF
-            return Picture(_shown(image, exif, min_side), exif)
-    except ImageError:
-        if kind != "JPEG" or data.endswith(JPEG_END) or checks.jpeg_ends_early(data):
-            raise
-        return read_picture(data + JPEG_END, min_side, max_pixels=max_pixels)
+    with explained(data, _format(image), 8 * image.width * image.height):
+        if min_side and _format(image) == "JPEG":
+            image.draft(None, (min_side, min_side))
+        mend_png_key(image)
+        image.load()
+    return image
+
+
+def _format(image: Image.Image) -> str:
+    return "JPEG" if image.format == "MPO" else str(image.format)
+
+
+def _require_whole_jpeg(data: bytes, image: Image.Image) -> None:
+    """libjpeg shows mid-grey where it has no data, so only such a last pixel costs a check."""
+    last_pixel = np.atleast_1d(np.asarray(image.getpixel((-1, -1))))
+    is_grey = np.isin(last_pixel, (127, 128)).all()
+    if (is_grey and checks.jpeg_ends_early(data)) or checks.jpeg_is_zero_filled(data):
+        raise ImageError("the JPEG is damaged: its data end before its picture does")
 
 
 def upright_size(data: bytes, levels: Levels | None = None) -> tuple[tuple[int, int], object]:
@@ -120,7 +149,8 @@ def upright_size(data: bytes, levels: Levels | None = None) -> tuple[tuple[int, 
 
 def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
     """The part of a decoded image that an x, y, width, height box covers."""
-    if (inside := Box.within(box, image.size)) is None:
+    inside = Box.within(box, image.size)
+    if inside is None:
         raise ImageError(
             f"the box {','.join(f'{value:g}' for value in box)} covers no pixel of the "
             f"{image.width} x {image.height} image"
@@ -196,18 +226,32 @@ class Preprocessing(BaseModel, frozen=True):
         """Model ids and cache keys hash this. A return type would replace the JSON schema."""
         return {key: value for key, value in serialize(self).items() if value is not None}
 
-    def canvas(self, data: bytes, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    def canvas(
+        self, data: bytes, *, max_pixels: int = MAX_PIXELS, allow_partial: bool = True
+    ) -> np.ndarray:
         """uint8 [H, W, 3], larger than `size` both ways: what training takes its crops from."""
         # Twice the size needed, so that the bicubic filter decides the result, not the shortcut.
-        return self._framed(decode(data, 2 * self.side, max_pixels=max_pixels, levels=self.levels))
+        image = decode(
+            data,
+            2 * self.side,
+            max_pixels=max_pixels,
+            levels=self.levels,
+            allow_partial=allow_partial,
+        )
+        return self._framed(image)
 
     def prepare(
-        self, data: bytes, *, box: Sequence[float] | None = None, max_pixels: int = MAX_PIXELS
+        self,
+        data: bytes,
+        *,
+        box: Sequence[float] | None = None,
+        max_pixels: int = MAX_PIXELS,
+        allow_partial: bool = False,
     ) -> np.ndarray:
         """uint8 [size, size, 3]: the model's input, for the image or for a box in it."""
         if box is not None:
             return self.prepare_boxes(data, [box], max_pixels=max_pixels)[0]
-        return self.centre(self.canvas(data, max_pixels=max_pixels))
+        return self.centre(self.canvas(data, max_pixels=max_pixels, allow_partial=allow_partial))
 
     def prepare_boxes(
         self, data: bytes, boxes: Sequence[Sequence[float]], *, max_pixels: int = MAX_PIXELS

@@ -16,6 +16,7 @@ from braceexpand import braceexpand
 
 from newkind.core import storage
 from newkind.core.errors import UserError
+from newkind.core.images import read_picture
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources, traits
@@ -174,7 +175,7 @@ def _scan(url: str, label_key: str | None, reading: Reading, levels: Levels | No
                 if lost:
                     raise ValueError(lost)
                 data = member.content(sources.MAX_FILE_BYTES)
-                found = traits.measure(shard_writer.checked(data, traits.LEAST_SIDE, levels))
+                found = traits.measure(read_picture(data, traits.LEAST_SIDE, levels=levels))
             except ValueError as error:
                 scan.broken.append(Broken(member.path, label, str(error)))
                 continue

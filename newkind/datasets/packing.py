@@ -14,7 +14,7 @@ from newkind.core.boxes import split_name
 from newkind.core.errors import UserError
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
-from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources
+from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources, traits
 from newkind.datasets.changes import Changed, require_unchanged
 from newkind.datasets.inputs import Inputs, Item, collect, threads_for
 from newkind.datasets.manifest import Manifest, NoShards, ShardEntry
@@ -211,9 +211,8 @@ class _Packer:
             )
             for record, item in pairs
         ]
-        if not any(
-            record.traits.flags for record in records
-        ):  # Format 1. Only the index is written again.
+        if not any(record.traits.flags & traits.HAS_COLOURS for record in records):
+            # An earlier format. The images are measured, and only the index is written again.
             loaded = self._loaded([item for _, item in pairs])
             current = [
                 record._replace(traits=sample.traits) if isinstance(sample, Sample) else record

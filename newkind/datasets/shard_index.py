@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from newkind.core import storage
-from newkind.core.boxes import split_name
+from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
 from newkind.datasets.manifest import ShardEntry, index_file
-from newkind.datasets.traits import Traits
+from newkind.datasets.traits import COLOUR_BYTES, Traits
 
 UNLABELLED = -1
 ROW = np.dtype(
@@ -44,11 +44,21 @@ class Record(NamedTuple):
     source: str  # where the original was; empty where there is none to tell
     group: str = ""
     traits: Traits = Traits()
+    columns: str = ""  # the other cells of its row in the user's table, as a JSON object
 
 
 def hash64(data: bytes) -> int:
     """The first 8 bytes of the SHA-256, big-endian."""
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
+
+
+def digest_of(file: bytes, box: Box | None) -> int:
+    """What `Dataset.digests` holds for this image file, or for a box in it."""
+    return item_digest(hash64(file), box)
+
+
+def item_digest(file_hash: int, box: Box | None) -> int:
+    return hash64(f"{file_hash} {tuple(box)}".encode()) if box else file_hash
 
 
 class Strings:
@@ -81,23 +91,29 @@ class Strings:
 
 @dataclass(frozen=True)
 class ShardDetails:
-    """The part of an index that reading images does not need. Format 1 lacks it."""
+    """The part of an index that reading images does not need."""
 
     rows: np.ndarray  # [n] of DETAIL
+    colours: np.ndarray  # uint8 [n, COLOUR_BYTES]
     groups: Strings
     cameras: Strings
+    columns: Strings
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "ShardDetails":
         def row(record: Record) -> tuple:
-            time, _, hash, flags = record.traits
+            traits = record.traits
+            time = math.nan if traits.time is None else traits.time
             box = split_name(record.path)[1] or _NO_BOX
-            return math.nan if time is None else time, hash, flags, box
+            return time, traits.hash, traits.flags, box
 
+        colours = b"".join(record.traits.colours for record in records)
         return cls(
             np.array(list(map(row, records)), DETAIL),
+            np.frombuffer(colours, np.uint8).reshape(-1, COLOUR_BYTES),
             Strings.of(record.group for record in records),
             Strings.of(record.traits.camera for record in records),
+            Strings.of(record.columns for record in records),
         )
 
     @classmethod
@@ -107,16 +123,21 @@ class ShardDetails:
 
     @classmethod
     def _from(cls, arrays: NpzFile, images: int) -> "ShardDetails":
-        if "details" in arrays:
-            return cls(arrays["details"], *_strings(arrays, "groups", "cameras"))
+        """An array that an index of an earlier format lacks gets its neutral value."""
         empty = Strings.of([""] * images)
-        return cls(np.array([(math.nan, 0, 0, _NO_BOX)], DETAIL).repeat(images), empty, empty)
+        groups, cameras, columns = (
+            Strings(arrays[key].tobytes()) if key in arrays else empty
+            for key in ("groups", "cameras", "columns")
+        )
+        rows = arrays.get("details", np.array([(math.nan, 0, 0, _NO_BOX)], DETAIL).repeat(images))
+        colours = arrays.get("colours", np.zeros((images, COLOUR_BYTES), np.uint8))
+        return cls(rows, colours, groups, cameras, columns)
 
     def traits(self) -> list[Traits]:
-        columns = zip(self.rows.tolist(), self.cameras.all(), strict=True)
+        columns = zip(self.rows.tolist(), self.cameras.all(), self.colours, strict=True)
         return [
-            Traits(None if math.isnan(time) else time, camera, hash, flags)
-            for (time, hash, flags, _), camera in columns
+            Traits(None if math.isnan(time) else time, camera, hash, flags, colours.tobytes())
+            for (time, hash, flags, _), camera, colours in columns
         ]
 
 
@@ -149,7 +170,10 @@ class ShardIndex:
         strings = {"paths": self.paths, "sources": self.sources}
         if self.details:
             arrays["details"] = self.details.rows
-            strings |= {"groups": self.details.groups, "cameras": self.details.cameras}
+            arrays["colours"] = self.details.colours
+            strings["groups"] = self.details.groups
+            strings["cameras"] = self.details.cameras
+            strings["columns"] = self.details.columns
         arrays |= {key: np.frombuffer(value.compressed, np.uint8) for key, value in strings.items()}
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
@@ -160,7 +184,11 @@ class ShardIndex:
     def records(self) -> list[Record]:
         columns: list[list] = [self.rows.tolist(), self.paths.all(), self.sources.all()]
         if self.details:
-            columns += [self.details.groups.all(), self.details.traits()]
+            columns += [
+                self.details.groups.all(),
+                self.details.traits(),
+                self.details.columns.all(),
+            ]
         return [Record(*row, *rest) for row, *rest in zip(*columns, strict=True)]
 
 

@@ -11,13 +11,19 @@ from typing import NamedTuple
 from PIL import Image
 
 from newkind.core import images, storage
-from newkind.core.image_checks import JPEG_START, jpeg_ends_early
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import sources, traits
 from newkind.datasets.inputs import Item
 from newkind.datasets.manifest import ShardEntry
-from newkind.datasets.shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
+from newkind.datasets.shard_index import (
+    UNLABELLED,
+    IndexedShard,
+    Record,
+    ShardIndex,
+    hash64,
+    item_digest,
+)
 from newkind.datasets.sources import Broken
 
 SHARD_IMAGES = 1000
@@ -28,7 +34,6 @@ OWNER = "newkind"  # of every member, by which our tar files are known
 # The most that tar adds: headers, padding and a label for a sample, and the marks at the end.
 _SAMPLE_OVERHEAD = 4 * tarfile.BLOCKSIZE
 _END_OVERHEAD = 2 * tarfile.RECORDSIZE
-_FILLER = (128, 128, 128)  # what libjpeg shows where it has no data
 _USUAL_EXTENSION = {alias: group[0] for group in images.FORMATS.values() for alias in group}
 
 
@@ -75,7 +80,7 @@ def edited(pairs: Iterable[tuple[Record, Item]], threads: int) -> Iterator[str]:
     def differing(run: list[Item]) -> list[str]:
         data = original(run[0])
         digest = hash64(data) if isinstance(data, bytes) else 0
-        return [item.path for item in run if _digest(digest, item) != doubted[item]]
+        return [item.path for item in run if item_digest(digest, item.box) != doubted[item]]
 
     return itertools.chain.from_iterable(ordered_map(differing, _runs(doubted), threads))
 
@@ -178,23 +183,15 @@ def _runs(items: Iterable[Item]) -> Iterator[list[Item]]:
     return (list(run) for _, run in runs)
 
 
-def checked(data: bytes, min_side: int | None, levels: Levels | None) -> images.Picture:
-    """Stricter than the decoder, which also opens what earlier releases have packed."""
-    picture = images.read_picture(data, min_side, levels=levels)
-    corners = ((0, 0), (0, -1), (-1, 0), (-1, -1))
-    grey = data.startswith(JPEG_START) and _FILLER in map(picture.image.getpixel, corners)
-    if grey and jpeg_ends_early(data):
-        raise images.ImageError("the JPEG is damaged: its data end early, and the rest is grey")
-    return picture
-
-
 def _samples(
     run: list[Item], data: bytes, max_side: int | None, levels: Levels | None
 ) -> list[Sample]:
     """A box, and sensor data, are stored as the picture that the model is to see."""
     whole_size = run[0].box or (levels and not max_side)
     min_side = None if whole_size else max((max_side or 0) + 1, traits.LEAST_SIDE)
-    picture, digest, samples = checked(data, min_side, levels), hash64(data), []
+    picture = images.read_picture(data, min_side, levels=levels)
+    digest = hash64(data)
+    samples = []
     for item in run:
         image = images.crop(picture.image, item.box) if item.box else picture.image
         stored, extension = data, _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
@@ -205,12 +202,8 @@ def _samples(
             image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
             stored, extension = buffer.getvalue(), ".png"
         found = traits.measure(picture._replace(image=image))
-        samples.append(Sample(item, stored, extension, _digest(digest, item), found))
+        samples.append(Sample(item, stored, extension, item_digest(digest, item.box), found))
     return samples
-
-
-def _digest(of_file: int, item: Item) -> int:
-    return hash64(f"{of_file} {tuple(item.box)}".encode()) if item.box else of_file
 
 
 def _smaller_copy(image: Image.Image, max_side: int) -> bytes | None:

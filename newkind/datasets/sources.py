@@ -16,6 +16,10 @@ from newkind.core.errors import UserError
 from newkind.core.images import EXTENSIONS
 
 MAX_FILE_BYTES = 250_000_000
+# Files that may describe images.
+ANNOTATION_EXTENSIONS = frozenset(
+    {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xml", ".yaml", ".yml"}
+)
 
 _LITTER = re.compile(
     r"\._.*|\.DS_Store|\.localized|\.directory|\.git\w*|\.picasa\.ini|(eh)?thumbs\.db|desktop\.ini"

@@ -10,7 +10,14 @@ from PIL import ExifTags, Image
 from newkind.core.images import Picture
 
 LEAST_SIDE = 64  # decode at least this large for `measure`
-MEASURED, BLANK, HALF_MISSING = 1, 2, 4
+COLOUR_CELLS = 4  # along each side of the colour thumbnail
+COLOUR_BYTES = 3 * COLOUR_CELLS**2
+
+# Flags.
+MEASURED = 1
+BLANK = 2
+HALF_MISSING = 4
+HAS_COLOURS = 8
 
 _SIDE = 32
 _BLANK_RANGE = 2  # of 255
@@ -24,14 +31,21 @@ class Traits(NamedTuple):
     camera: str = ""
     hash: int = 0
     flags: int = 0
+    colours: bytes = bytes(COLOUR_BYTES)  # a tiny RGB thumbnail, since the hash is colour-blind
 
 
 def measure(picture: Picture) -> Traits:
-    small = np.asarray(picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX))
-    if np.ptp(small.reshape(-1, 3).T.copy(), axis=1).max() <= _BLANK_RANGE:
-        return Traits(*_capture(picture.exif), 0, MEASURED | BLANK)
-    flags = MEASURED | HALF_MISSING * _half_missing(small)
-    return Traits(*_capture(picture.exif), _perceptual_hash(small), flags)
+    thumbnail = picture.image.resize((_SIDE, _SIDE), Image.Resampling.BOX)
+    colours = thumbnail.reduce(_SIDE // COLOUR_CELLS).tobytes()
+    small = np.asarray(thumbnail)
+    time, camera = _capture(picture.exif)
+    flags = MEASURED | HAS_COLOURS
+    channels = small.reshape(-1, 3).T.copy()
+    if np.ptp(channels, axis=1).max() <= _BLANK_RANGE:
+        return Traits(time, camera, 0, flags | BLANK, colours)
+    if _half_missing(small):
+        flags |= HALF_MISSING
+    return Traits(time, camera, _perceptual_hash(small), flags, colours)
 
 
 def _perceptual_hash(small: np.ndarray) -> int:

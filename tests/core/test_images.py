@@ -192,6 +192,39 @@ def test_a_jpeg_is_whole_without_its_end_marker_and_not_without_its_data(options
             decode(cut)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("ending", ["end marker", "zeros", "zeros and end marker", "few zeros"])
+def test_a_jpeg_whose_lower_half_is_missing_is_refused(mode, ending):
+    file = saved(NOISE.convert(mode), "JPEG")
+    half = len(file) // 2
+    endings = {
+        "end marker": file[-2:],
+        "zeros": bytes(4 * half),
+        "zeros and end marker": bytes(4 * half) + file[-2:],
+        "few zeros": bytes(100),
+    }
+    damaged = file[:half] + endings[ending]
+    with pytest.raises(ImageError, match=r"damaged|cut off"):
+        Preprocessing(size=8).prepare(damaged)
+    assert Preprocessing(size=8).canvas(file[:half] + file[-2:]).any()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_whole_jpeg_is_read_whatever_follows_it(options, seed):
+    file = saved(NOISE, "JPEG", **options)
+    video = np.random.default_rng(seed).bytes(100_000)
+    for trailer in (bytes(8) + video, video + saved(UPRIGHT, "JPEG"), bytes(500) + file[-2:]):
+        assert decode(file[:-2] + trailer).tobytes() == decode(file).tobytes()
+
+
+@pytest.mark.parametrize("height", range(800, 832, 8))
+def test_a_flat_end_that_is_coded_as_zeros_is_no_damage(height):
+    image = Image.new("L", (200, height), 128)
+    image.paste(NOISE.crop((0, 0, 16, 16)))
+    assert decode(saved(image, "JPEG", optimize=True)).size == image.size
+
+
 def test_thousands_of_scans_are_refused_and_markers_in_metadata_are_not_scans():
     file = saved(UPRIGHT, "JPEG", progressive=True, comment=b"\xff\xda" * 500)
     assert_shows_upright(decode(file + b"\xff\xda" * 500))

@@ -68,6 +68,22 @@ def test_times_cameras_hashes_and_flags(tmp_path):
     assert [path for path in half if half[path]] == ["half.png"]
 
 
+def test_copies_agree_in_colour_as_well_as_in_shape(tmp_path):
+    pile = standard(tmp_path) / "unlabelled"
+    shape = scene(3).convert("L").point(lambda value: 255 * (value > 128))
+    for colour in ("red", "blue"):
+        image = Image.new("RGB", shape.size, "white")
+        image.paste(colour, mask=shape)
+        image.save(pile / f"{colour}.png")
+    image.paste((0, 0, 250), mask=shape)
+    image.save(pile / "blue.bmp")
+    pack_root(tmp_path)
+    hashes, copies = (by_path(tmp_path / "shards", name) for name in ("hashes", "copies"))
+    assert hashes["red.png"] == hashes["blue.png"]
+    assert copies["blue.png"] == copies["blue.bmp"]
+    assert len(set(copies.values())) == len(copies) - 1
+
+
 def test_released_shards_are_neutral_until_packed_again_and_keep_their_tar_files(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "released/6e70b04.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
