@@ -9,15 +9,13 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from newkind import discover
+from newkind.serving.card import ModelCard
 from newkind.trainer.cli import app
 from newkind.trainer.config import build_config
 from newkind.trainer.data.packing import pack
 from newkind.trainer.training import train
-
-from newkind import discover
-from newkind.serving.card import ModelCard
-from tests.processes import shutil
-import signalling
+from tests.processes import signalling
 from tests.runs import settings, write_backbone, write_pictures
 
 write_pictures(Path("pictures"), labelled=10, unlabelled=8)
