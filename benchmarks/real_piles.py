@@ -13,7 +13,7 @@ import newkind
 from benchmarks.machine import describe
 from newkind.core.tables import read_table
 from newkind.runs.accuracy import matched_accuracy
-from newkind.runs.evaluate import read_truth
+from newkind.runs.truth import read_truth
 from newkind.trainer.config.loading import parse_overrides
 
 SETTINGS = {

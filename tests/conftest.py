@@ -6,6 +6,11 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+# No cloud client may look for credentials at a metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.pop("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", None)
+os.environ.pop("AWS_CONTAINER_CREDENTIALS_FULL_URI", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
