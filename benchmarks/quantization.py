@@ -19,7 +19,7 @@ from newkind.runs.results import Results
 from newkind.serving.runtime import Session
 from newkind.trainer.finish.fp32_fallback import fallback_margin, with_fp32_fallback
 from newkind.trainer.finish.int8 import _find_linears, to_int8
-from newkind.trainer.finish.onnx_model import INT8_TUNING_IMAGES
+from newkind.trainer.finish.precisions import TUNING_IMAGES
 
 
 def stock_graphs(fp32: bytes) -> Iterator[tuple[str, bytes]]:
@@ -47,9 +47,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     card, dataset = ModelCard.load(arguments.run), Dataset(Results(arguments.run).shards)
-    rows = range(INT8_TUNING_IMAGES + arguments.images)  # packing shuffled them
+    rows = range(TUNING_IMAGES + arguments.images)  # packing shuffled them
     images = np.stack([card.preprocessing.prepare(dataset.read(row)) for row in rows])
-    tuning, judging = np.split(images, [INT8_TUNING_IMAGES])
+    tuning, judging = np.split(images, [TUNING_IMAGES])
 
     fp32 = read_graph(model_folder(arguments.run), card, "fp32")
     int8 = to_int8(fp32, tuning)

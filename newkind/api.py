@@ -72,6 +72,7 @@ def discover(
     values |= settings or {}
     if quick:
         values["train.epochs"] = 0
+        values.setdefault("export.precisions", [])
     asked = build_config({}, values)
 
     with folder.claimed(), progress("Packing") as task:

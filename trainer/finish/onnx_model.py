@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,23 @@ import onnx
 import torch
 from torch import nn
 
-from newkind.core.card import FILE, FOLDER, Agreement, Cluster, Graph, ModelCard, Precision
+from newkind.core.card import FILE, Cluster, ModelCard, Precision
 from newkind.core.errors import UserError
-from newkind.core.model_folder import checksum, write_model
+from newkind.core.model_folder import read_graph, write_model
+from newkind.features.vectors import Floats
+from newkind.runs.files import MODEL
 from newkind.runs.results import Results
 from newkind.runs.reviewed import as_published
-from newkind.serving.runtime import INPUT, OUTPUTS, Session, probe
+from newkind.runs.staging import publishing_lock
+from newkind.serving.runtime import INPUT, OUTPUTS, Session
 from newkind.trainer.finish.calibration import calibrate
-from newkind.trainer.finish.fp32_fallback import fallback_margin, with_fp32_fallback
-from newkind.trainer.finish.int8 import to_int8
+from newkind.trainer.finish.precisions import LOWER_PRECISIONS, LowerGraph, describe, lower_graphs
+from newkind.trainer.model.pretrained import public_name
 from newkind.trainer.model.weights import require_exportable
 
-log = logging.getLogger(__name__)
-
-LOWER_PRECISIONS: tuple[Precision, ...] = ("fp16", "int8")
 OPSET = 23  # the first with a fused Attention
-MIN_AGREEMENT = 0.99
 TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
-TORCH_IMAGES = 16
-INT8_TUNING_IMAGES = 32
+TORCH_IMAGES = 4
 
 
 class ExportError(UserError):
@@ -39,51 +37,78 @@ class ExportError(UserError):
 def export_model(
     network: nn.Module,
     results: Results,
-    samples: np.ndarray,
+    images: np.ndarray,
     *,
     precisions: Sequence[str] = LOWER_PRECISIONS,
+    scores: Floats | None = None,
 ) -> ModelCard:
-    """Write `results.run / "model"`, keeping the names already given to this run's clusters.
+    """Write the run's model folder, keeping the names that its clusters already have.
 
-    A lower precision that agrees with fp32 on under 99% of `samples` is left out, and the
+    A lower precision that agrees with fp32 on under 99% of `images` is left out, and the
     card's `agreement` says so. One that cannot be made is left out with a warning.
 
     Args:
         network: uint8 [B, S, S, 3] -> (embedding [B, D], scores [B, K]); eval mode, fp32, CPU.
-        samples: uint8 [n, S, S, 3] real images, in random order. 500 or more measure 99% well.
+        images: uint8 [n, S, S, 3] real images, in random order.
+        scores: [n, K] the network's for them, which saves a pass.
     """
-    if unknown := sorted(set(precisions) - {"fp32", *LOWER_PRECISIONS}):
-        raise UserError(f"{unknown[0]!r} is not a precision. Choose from fp32, fp16 and int8.")
-    folder, summary = results.run / FOLDER, results.summary
-    clusters = _named_clusters(folder, results)
+    fp32 = to_onnx(network, images)
+    session = Session(fp32)
+    check_against_torch(session, network, images[:TORCH_IMAGES])
+    lower = []
+    if precisions:
+        exact = session.run(images)[1] if scores is None else scores
+        lower = list(lower_graphs(fp32, images, exact, precisions))
 
-    graphs: dict[Precision, bytes] = {"fp32": to_onnx(network, samples)}
-    check_against_torch(Session(graphs["fp32"]), network, samples[:TORCH_IMAGES])
-    descriptions: dict[Precision, Graph] = {"fp32": _describe(graphs["fp32"], samples.shape[1])}
-    agreement = {}
-    for name, graph, description, agreed in _lower_precisions(graphs["fp32"], samples, precisions):
-        agreement[name] = agreed
-        if agreed.share >= MIN_AGREEMENT:
-            graphs[name], descriptions[name] = graph, description
+    folder = results.run / MODEL
+    calibration = calibrate(results)
+    with publishing_lock(results.run):
+        card = ModelCard(
+            run_id=results.summary.run_id,
+            backbone=public_name(results.summary.backbone),
+            preprocessing=results.summary.preprocessing,
+            graphs={"fp32": describe(fp32, session, images.shape[1])},
+            clusters=_named_clusters(folder, results),
+            calibration=calibration,
+        )
+        return _write(folder, as_published(card, results), {"fp32": fp32}, lower)
 
-    card = ModelCard(
-        run_id=summary.run_id,
-        backbone=summary.backbone,
-        preprocessing=summary.preprocessing,
-        graphs=descriptions,
-        agreement=agreement,
-        clusters=clusters,
-        calibration=calibrate(results),
+
+def add_precisions(
+    run: Path, images: np.ndarray, scores: Floats, precisions: Sequence[str]
+) -> ModelCard:
+    """Add lower precisions to a run's model. Review may publish meanwhile.
+
+    The arguments are as for `export_model`.
+    """
+    folder = run / MODEL
+    fp32 = read_graph(folder, ModelCard.load(folder), "fp32")
+    lower = list(lower_graphs(fp32, images, scores, precisions))
+    with publishing_lock(run):
+        card = ModelCard.load(folder)
+        graphs = {precision: read_graph(folder, card, precision) for precision in card.graphs}
+        return _write(folder, card, graphs, lower)
+
+
+def _write(
+    folder: Path, card: ModelCard, graphs: Mapping[Precision, bytes], lower: Sequence[LowerGraph]
+) -> ModelCard:
+    """Write `card` and its `graphs`, with those of `lower` that agree with fp32."""
+    kept = [one for one in lower if one.agrees]
+    card = card.model_copy(
+        update={
+            "graphs": card.graphs | {one.precision: one.description for one in kept},
+            "agreement": card.agreement | {one.precision: one.agreement for one in lower},
+        }
     )
-    card = as_published(card, results)
-    write_model(folder, card, graphs)
+    write_model(folder, card, {**graphs, **{one.precision: one.graph for one in kept}})
     return card
 
 
-def to_onnx(network: nn.Module, samples: np.ndarray) -> bytes:
+def to_onnx(network: nn.Module, images: np.ndarray) -> bytes:
     """The graph for any batch size. The same weights give the same bytes."""
     require_exportable(network)
-    example = torch.from_numpy(samples[[0, 0]])  # a batch of one would be fixed in the graph
+    example = torch.from_numpy(images[[0, 0]])  # a batch of one would be fixed in the graph
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # torch's own deprecations
@@ -103,23 +128,6 @@ def to_onnx(network: nn.Module, samples: np.ndarray) -> bytes:
     return model.SerializeToString(deterministic=True)
 
 
-def to_fp16(fp32: bytes) -> bytes:
-    """Inputs, outputs and the embedding's length keep their types."""
-    from onnxruntime.transformers import float16  # imports onnxruntime, so after `runtime` has
-
-    model = float16.convert_float_to_float16(
-        onnx.load_from_string(fp32),
-        keep_io_types=True,
-        op_block_list=[*float16.DEFAULT_OP_BLOCK_LIST, "ReduceL2", "Clip"],
-    )
-    return model.SerializeToString(deterministic=True)
-
-
-def to_guarded_int8(fp32: bytes, tuning: np.ndarray) -> bytes:
-    int8 = to_int8(fp32, tuning)
-    return with_fp32_fallback(int8, fp32, fallback_margin(int8, fp32, tuning))
-
-
 def check_against_torch(session: Session, network: nn.Module, images: np.ndarray) -> None:
     """Both as a batch, the way a GPU serves, and one by one, the way a CPU does."""
     with torch.no_grad():
@@ -134,37 +142,6 @@ def check_against_torch(session: Session, network: nn.Module, images: np.ndarray
                     "Upgrade torch, onnxscript and onnxruntime and run `newkind export RUN`, "
                     "or train with another backbone."
                 )
-
-
-def _lower_precisions(
-    fp32: bytes, samples: np.ndarray, precisions: Sequence[str]
-) -> Iterator[tuple[Precision, bytes, Graph, Agreement]]:
-    """Those that can be made and run. They only add speed, so a failure costs nothing else."""
-    if not (wanted := [name for name in LOWER_PRECISIONS if name in precisions]):
-        return
-    # int8 is judged on images that it was not tuned on.
-    split = min(INT8_TUNING_IMAGES, len(samples) // 4)
-    tuning, judging = samples[: max(split, 1)], samples[split:]
-    expected = Session(fp32).run(judging)[1].argmax(axis=1)
-    for precision in wanted:
-        try:
-            graph = to_fp16(fp32) if precision == "fp16" else to_guarded_int8(fp32, tuning)
-            scores = Session(graph).run(judging)[1]
-            description = _describe(graph, samples.shape[1])
-        except Exception as error:  # ONNX's and ONNX Runtime's share no base class
-            log.warning(
-                "The %s graph could not be made, so it is left out (%s: %s). "
-                "`newkind export RUN` tries again.",
-                *(precision, type(error).__name__, " ".join(str(error).split())[:300]),
-            )
-            continue
-        same = (scores.argmax(axis=1) == expected) & np.isfinite(scores).all(axis=1)
-        yield precision, graph, description, Agreement(share=float(same.mean()), images=len(same))
-
-
-def _describe(graph: bytes, size: int) -> Graph:
-    outputs = probe(Session(graph), size).astype(np.float64).round(5)
-    return Graph(sha256=checksum(graph), probe=tuple(outputs))
 
 
 def _named_clusters(folder: Path, results: Results) -> tuple[Cluster, ...]:

@@ -1,20 +1,22 @@
 """After the last step: every image's embedding, the model folder, assignments and the report."""
 
-import dataclasses
 import hashlib
 import logging
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from newkind.core import storage
 from newkind.core.card import Cluster, ModelCard
 from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
-from newkind.datasets.manifest import SKIPPED
-from newkind.runs import results
+from newkind.features.vectors import Floats, Points
+from newkind.runs import files, results
 from newkind.runs.candidates import write_candidates
+from newkind.runs.image_text import write_image_text
 from newkind.runs.rounds import following_members
 from newkind.runs.run import Run
 from newkind.runs.training_set import TrainingSet
@@ -22,12 +24,13 @@ from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.finish.carried import write_carried
-from newkind.trainer.finish.onnx_model import MIN_AGREEMENT, export_model
-from newkind.trainer.finish.readout import fit_readout
+from newkind.trainer.finish.onnx_model import TORCH_IMAGES, add_precisions, export_model
+from newkind.trainer.finish.readout import _fit, fit_readout
 from newkind.trainer.model.backbone import Backbone, Tail
-from newkind.trainer.model.network import Classifier, Network, Student
+from newkind.trainer.model.network import Classifier, Network, Student, unit
+from newkind.trainer.model.pretrained import public_name
 from newkind.trainer.model.readout import Readout
-from newkind.trainer.passes import embed, gathered, nearest_prototypes
+from newkind.trainer.passes import embed, gathered, map_tokens, nearest_prototypes
 from newkind.trainer.prepare.frozen import FrozenClustering
 from newkind.trainer.runtime.distributed import World
 
@@ -41,6 +44,7 @@ class Final(NamedTuple):
     prototypes: np.ndarray
     readout: results.ReadoutWeights | None
     pooled: bool  # whether a group's images are assigned as one
+    pretrained: Tail
 
 
 def final_classifier(
@@ -49,22 +53,38 @@ def final_classifier(
     feed: Feed,
     frozen: FrozenClustering,
     pretrained: Tail,
-    student: Student,
+    student: Student | None,
     world: World,
 ) -> Final:
-    objective, learnt = config.objective, student.classifier.prototypes.detach().cpu().numpy()
-    spare = len(data.clusters(config.model.classes)) - len(learnt)
-    readout, prototypes = None, np.pad(learnt, [(0, spare), (0, 0)])
-    if objective.readout:
-        own = np.intersect1d(feed.rows, frozen.sample.rows)
-        blocks = feed.centre_views(own)
-        embedded = embed(student.tail, blocks, len(own), world, "Fitting the readout")
-        trained = gathered(own, embedded, world).numpy()
-        readout, prototypes = world.wait_for_main(
-            lambda: fit_readout(frozen, trained, prototypes, anchored=objective.is_anchored)
-        )
+    """`student` is None in a quick look."""
+    count = len(data.clusters(config.model.classes))
+    readout = None
+    if student is None:
+        readout, prototypes = world.wait_for_main(lambda: fit_frozen_readout(frozen, count))
+    else:
+        learnt = student.classifier.prototypes.detach().cpu().numpy()
+        prototypes = np.pad(learnt, [(0, count - len(learnt)), (0, 0)])  # spare ones stay empty
+        if config.objective.readout:
+            own = np.intersect1d(feed.rows, frozen.sample.rows)
+            blocks = feed.centre_views(own)
+            embedded = embed(student.tail, blocks, len(own), world, "Fitting the readout")
+            trained = gathered(own, embedded, world).numpy()
+            anchored = config.objective.is_anchored
+            readout, prototypes = world.wait_for_main(
+                lambda: fit_readout(frozen, trained, prototypes, anchored=anchored)
+            )
     model = _classifier(pretrained, student, readout, prototypes).to(world.device)
-    return Final(model, prototypes, readout, world.wait_for_main(lambda: frozen.pooled))
+    pooled = world.wait_for_main(lambda: frozen.pooled)
+    return Final(model, prototypes, readout, pooled, pretrained)
+
+
+def fit_frozen_readout(
+    frozen: FrozenClustering, count: int
+) -> tuple[results.ReadoutWeights, np.ndarray]:
+    partition = frozen.partition(count)
+    untrained = np.zeros((len(frozen.sample.rows), 1), np.float32)
+    weights, fit = _fit(frozen, untrained, partition.clusters, count, partition.even)
+    return weights._replace(mean=weights.mean[:-1], matrix=weights.matrix[:-1]), fit.prototypes
 
 
 def write_results(
@@ -76,59 +96,74 @@ def write_results(
     world: World,
 ) -> None:
     """Each rank embeds its own images."""
-    run, objective = Path(config.output).expanduser(), config.objective
-    model, prototypes, readout, pooled = final
-
+    run = Path(config.output).expanduser()
+    model = final.model
     grouped = data.groups is not None
-    block = _embedded(data, feed, model, world)
+
+    own = feed.rows[feed.rows < len(data.dataset)]
+    embeddings, image_text = _embedded(own, feed, final, world)
+    block = _block(data, own, embeddings)
     world.on_each(lambda: results.write_part(run, world.rank, block, grouped=grouped))
+    if image_text is not None:
+        world.on_each(lambda: write_image_text(run, world.rank, own, image_text))
     if data.previous:
         rows = feed.rows[feed.rows >= len(data.dataset)]
         carried = embed(model.tail, feed.centre_views(rows), len(rows), world).numpy()
         world.on_each(lambda: write_carried(run, world.rank, carried, data.group_of(rows)))
     summary = results.Summary(
-        run_id=hashlib.sha256(prototypes.tobytes()).hexdigest()[:12],
-        shards=_as_seen_from(run, data.dataset.location),
-        backbone=config.model.backbone,
+        run_id=hashlib.sha256(final.prototypes.tobytes()).hexdigest()[:12],
+        shards=_as_seen_from(run, storage.shown(data.dataset.location)),
+        backbone=public_name(config.model.backbone),
         preprocessing=feed.encoder.views.preprocessing,
         clusters=_final_clusters(config.model.classes, data, feed, model, world),
         class_count=class_count,
         previous_run=str(data.previous.resolve()) if data.previous else None,
-        temperature=objective.student_temperature,
+        temperature=config.objective.student_temperature,
         parts=world.size,
         grouped=grouped,
-        pooled=grouped and pooled,
-        readout=objective.readout,
+        pooled=grouped and final.pooled,
+        readout=final.readout is not None,
     )
-    world.wait_for_main(lambda: results.write_summary(run, summary, prototypes, readout))
+    world.wait_for_main(
+        lambda: results.write_summary(run, summary, final.prototypes, final.readout)
+    )
 
 
 def _classifier(
     pretrained: Tail,
-    student: Student,
+    student: Student | None,
     readout: results.ReadoutWeights | None,
     prototypes: np.ndarray,
 ) -> Classifier:
-    tail = student.tail if readout is None else Readout(pretrained, student.tail, readout)
+    trained = pretrained if student is None else student.tail
+    tail = trained if readout is None else Readout(pretrained, trained, readout)
     return Classifier(tail, torch.from_numpy(prototypes))
 
 
-def _embedded(data: TrainingSet, feed: Feed, model: Classifier, world: World) -> results.Block:
-    """The pile goes from its bytes through the full-precision model, as it would when served.
+def _embedded(
+    rows: np.ndarray, feed: Feed, final: Final, world: World
+) -> tuple[Points, Points | None]:
+    """The served model's embeddings, and the backbone's image-text embeddings if it has them."""
+    tails: list[Tail | Readout] = [final.model.tail]
+    if final.pretrained.is_image_text:
+        tails.append(final.pretrained)
+    side_by_side = map_tokens(
+        lambda tokens: torch.cat([unit(tail(tokens)) for tail in tails], dim=1),
+        feed.served_views(rows),
+        (len(rows), sum(tail.width for tail in tails)),
+        world,
+        "Sorting the pile",
+    )
+    embeddings, image_text = np.split(side_by_side.numpy(), [final.model.tail.width], axis=1)
+    return embeddings, image_text if final.pretrained.is_image_text else None
 
-    Labelled images get no assignment, so their cached centre views will do.
-    """
-    given, pile, tail = data.given, data.pile(feed.rows), model.tail
-    labelled = feed.rows[given[feed.rows] >= 0]
-    exact = dataclasses.replace(feed.encoder, bf16=False)
-    parts = [
-        embed(tail, feed.centre_views(labelled), len(labelled), world, "Embedding labelled images"),
-        embed(tail, exact.centre_views(pile), len(pile), world, "Sorting the pile"),
-    ]
-    rows, embeddings = np.concatenate([labelled, pile]), torch.cat(parts).numpy()
+
+def _block(data: TrainingSet, rows: np.ndarray, embeddings: Points) -> results.Block:
     images = np.empty(len(rows), results.IMAGE_FIELDS)
-    images["row"], images["digest"], images["label"] = rows, data.dataset.digests[rows], given[rows]
-    images["held_out"] = (given[rows] >= 0) & (data.labels[rows] < 0)
+    images["row"] = rows
+    images["digest"] = data.dataset.digests[rows]
+    images["label"] = data.given[rows]
+    images["held_out"] = (data.given[rows] >= 0) & (data.labels[rows] < 0)
     paths = [data.dataset.path(row) for row in rows.tolist()]
     return results.Block(images, paths, embeddings, data.group_of(rows), embeddings)
 
@@ -144,32 +179,66 @@ def _final_clusters(
 
 
 def publish(
-    run: Path, config: Config, backbone: Backbone, student: Student, dataset: Dataset
+    run: Path, config: Config, backbone: Backbone, student: Student | None, dataset: Dataset
 ) -> None:
-    """Write what people and servers read. The report comes last, and marks the run finished."""
-    found = results.Results(run)
+    """Write what people and servers read. The lower precisions come last, as review needs none."""
     log.info("Exporting the model...")
-    # Packing shuffles, so the first images are a fair sample, and they lie in one shard.
-    rows = np.flatnonzero(dataset.labels < 0)[: config.export.check_images]
-    samples = Views(dataset, found.summary.preprocessing, flip=False).numbered(rows)
+    found = results.Results(run)
+    images, _ = _check_images(found, dataset, TORCH_IMAGES)
+    export_model(_network(found, backbone, student), found, images, precisions=())
+    _write_tables(found, dataset)
+    add_missing_precisions(run, config, dataset)
+
+
+def add_missing_precisions(run: Path, config: Config, dataset: Dataset) -> None:
+    """For a finished run: export those of `export.precisions` that have not been tried."""
+    tried = ModelCard.load(run, with_arrays=False).agreement
+    missing = [precision for precision in config.export.precisions if precision not in tried]
+    if not missing:
+        return
+    log.info("The results are ready, and you can begin: newkind review %s", shlex.quote(str(run)))
+    log.info("Exporting %s, for faster serving...", " and ".join(missing))
+    images, scores = _check_images(results.Results(run), dataset, config.export.check_images)
+    add_precisions(run, images, scores, missing)
+    Run(run, dataset.location).write_report()  # it shows the model's id, which has changed
+
+
+def export_again(
+    run: Path, config: Config, backbone: Backbone, student: Student | None, dataset: Dataset
+) -> None:
+    """`publish`, with all precisions in one write, so that a running service never lacks one."""
+    log.info("Exporting the model...")
+    found = results.Results(run)
+    images, scores = _check_images(found, dataset, config.export.check_images)
+    network = _network(found, backbone, student)
+    export_model(network, found, images, precisions=config.export.precisions, scores=scores)
+    _write_tables(found, dataset)
+
+
+def _network(found: results.Results, backbone: Backbone, student: Student | None) -> Network:
     model = _classifier(backbone.tail, student, found.readout, found.prototypes)
-    network = Network(backbone.prefix, model)
-    card = export_model(network.cpu().eval(), found, samples, precisions=config.export.precisions)
-    _say_precisions(card)
-    write_table(run / SKIPPED, ("path", "reason"), dataset.skipped)
+    return Network(backbone.prefix, model).cpu().eval()
+
+
+def _check_images(
+    found: results.Results, dataset: Dataset, count: int
+) -> tuple[np.ndarray, Floats]:
+    """Some items of the pile: uint8 [n, S, S, 3], and their scores [n, K] from the results."""
+    # Packing shuffles, so the first images are a fair sample, and they lie in one shard.
+    rows = np.flatnonzero(dataset.labels < 0)[:count]
+    scores = np.empty((len(rows), len(found.prototypes)), np.float32)
+    for block in found.blocks():
+        wanted = np.isin(block.images["row"], rows)
+        places = np.searchsorted(rows, block.images["row"][wanted])
+        scores[places] = block.embeddings[wanted] @ found.prototypes.T
+    return Views(dataset, found.summary.preprocessing, flip=False).numbered(rows), scores
+
+
+def _write_tables(found: results.Results, dataset: Dataset) -> None:
+    """The report comes last, and marks the run as finished."""
+    write_table(found.run / files.SKIPPED, ("path", "reason"), dataset.skipped)
     write_candidates(found)
-    Run(run, dataset.location).write_outputs()
-
-
-def _say_precisions(card: ModelCard) -> None:
-    for precision, agreement in card.agreement.items():
-        verdict = (
-            "" if precision in card.graphs else f"; under {MIN_AGREEMENT:.0%}, so it is left out"
-        )
-        log.info(
-            f"{precision} agrees with fp32 on {agreement.share:.1%} "
-            f"of {agreement.images} images{verdict}"
-        )
+    Run(found.run, dataset.location).write_outputs()
 
 
 def _as_seen_from(run: Path, location: str) -> str:

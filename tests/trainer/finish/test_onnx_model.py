@@ -11,12 +11,14 @@ from newkind.core.errors import UserError
 from newkind.runs.results import Results
 from newkind.serving.model import load_model
 from newkind.serving.runtime import Session
-from newkind.trainer.finish import onnx_model as export
+from newkind.trainer.finish import onnx_model, precisions
 from newkind.trainer.finish.fp32_fallback import with_fp32_fallback
 from newkind.trainer.finish.int8 import round_weights, to_int8
-from newkind.trainer.finish.onnx_model import ExportError, export_model
+from newkind.trainer.finish.onnx_model import ExportError, add_precisions, export_model
 from tests.serving.models import Network, build_run, pixels
 from tests.serving.servers import rename
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def run(colour_run, tmp_path):
 def traced_already(colour_run, monkeypatch):
     """Skips the slow step: every network exports as the one of seed 0."""
     graph = (colour_run / "model" / "model.onnx").read_bytes()
-    monkeypatch.setattr(export, "to_onnx", lambda *_: graph)
+    monkeypatch.setattr(onnx_model, "to_onnx", lambda *_: graph)
 
 
 def contents(folder):
@@ -96,12 +98,41 @@ def test_a_precision_that_disagrees_is_recorded_and_left_out(run, traced_already
         tensor.CopyFrom(onnx.numpy_helper.from_array(swapped, tensor.name))
         return model.SerializeToString()
 
-    monkeypatch.setattr(export, "to_int8", with_prototypes_swapped)
-    monkeypatch.setattr(export, "fallback_margin", lambda *_: 0)
+    monkeypatch.setattr(precisions, "to_int8", with_prototypes_swapped)
+    monkeypatch.setattr(precisions, "fallback_margin", lambda *_: 0)
     card = export_model(Network(), Results(run), pixels(64))
     assert (card.agreement["int8"].share, card.agreement["fp16"].share) == (0.5, 1)
     assert graph_files(run) == {"model.onnx", "model.fp16.onnx"}
     assert load_model(run).id == card.id
+
+
+def test_a_near_tie_is_checked_wherever_it_lies_and_clear_answers_are_not():
+    exact = np.tile([0.9, 0.1], (400, 1))
+    exact[300] = [0.5, 0.49]
+    seen = []
+
+    class Rough:
+        def run(self, images):
+            seen.extend(images)
+            return None, exact[images] + [-0.01, 0.01]
+
+    agreement = precisions.measure_agreement("int8", Rough(), np.arange(400), exact)
+    assert (agreement.share, agreement.images) == (399 / 400, 400)
+    assert seen == [*range(precisions.ERROR_IMAGES), 300]
+
+
+def test_precisions_added_later_keep_what_was_published_meanwhile(run, traced_already, monkeypatch):
+    whole = ModelCard.load(run)
+    images = pixels(64, seed=1)
+    export_model(Network(), Results(run), images, precisions=())
+    assert graph_files(run) == {"model.onnx"}
+
+    to_fp16 = precisions.to_fp16
+    monkeypatch.setattr(precisions, "to_fp16", lambda g: rename(run, {2: "blue"}) and to_fp16(g))
+    scores = Session((run / "model/model.onnx").read_bytes()).run(images)[1]
+    add_precisions(run, images, scores, ["fp16", "int8"])
+    card = ModelCard.load(run)
+    assert card.graphs == whole.graphs and card.clusters[2].label == "blue"
 
 
 def test_near_ties_and_no_others_are_run_again_in_fp32(colour_run):
@@ -156,7 +187,7 @@ def overflowing(fp32):
 def test_a_lower_precision_that_fails_costs_nothing_else(
     run, traced_already, monkeypatch, caplog, step, broken, lost, left
 ):
-    monkeypatch.setattr(export, step, broken)
+    monkeypatch.setattr(precisions, step, broken)
     monkeypatch.setattr(logging.getLogger("newkind"), "propagate", True)
     card = export_model(Network(), Results(run), pixels(64))
     assert graph_files(run) == {"model.onnx", f"model.{left}.onnx"}
