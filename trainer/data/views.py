@@ -93,5 +93,7 @@ def filled(image: Tensor, side: int) -> Tensor:
 
 def _quick_canvas(file: bytes, preprocessing: Preprocessing) -> np.ndarray:
     """`Preprocessing.canvas` at half the cost: no spare resolution, and a vectorised filter."""
-    pixels = np.array(decode(file, preprocessing.side, levels=preprocessing.levels))
+    pixels = np.array(
+        decode(file, preprocessing.side, levels=preprocessing.levels, allow_partial=True)
+    )
     return filled(torch.from_numpy(pixels).permute(2, 0, 1), preprocessing.side).numpy()

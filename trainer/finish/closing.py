@@ -83,6 +83,6 @@ def _verdict(effect: TrainingEffect) -> str:
     else:
         verdict = "helped" if won > lost else "harmed"
     return (
-        f"Training {verdict} the old classes: {effect.with_training.sum():,} of "
-        f"{len(effect.without):,} held-out items are right, and {effect.without.sum():,} without it."
+        f"Training {verdict} the old classes. Of {len(effect.without):,} held-out items, "
+        f"{effect.with_training.sum():,} are right with it and {effect.without.sum():,} without."
     )

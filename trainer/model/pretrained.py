@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -45,7 +44,7 @@ def load_vit(name: str, image_size: int) -> nn.Module:
 def public_name(name: str) -> str:
     """What a plan, report or model calls the backbone. For a folder, that leaves out its place."""
     path = Path(name)
-    return Path(os.path.abspath(path)).name if path.is_absolute() or path.is_dir() else name
+    return path.absolute().name if path.is_absolute() or path.is_dir() else name
 
 
 def _load(name: str, image_size: int) -> nn.Module:

@@ -63,5 +63,6 @@ def _batch_size(images: int, ranks: int) -> int:
 def _median_side(dataset: Dataset) -> float:
     """The shorter side of a typical image, in pixels."""
     rows = np.linspace(0, len(dataset) - 1, min(len(dataset), MEASURED_IMAGES), dtype=int)
-    images = (decode(dataset.read(row), levels=dataset.manifest.levels) for row in rows.tolist())
+    levels = dataset.manifest.levels
+    images = (decode(dataset.read(row), levels=levels, allow_partial=True) for row in rows.tolist())
     return statistics.median(min(image.size) for image in images)
