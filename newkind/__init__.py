@@ -9,19 +9,43 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from newkind.api import discover
     from newkind.core.errors import UserError
-    from newkind.runs.exports.tables import read_results
+    from newkind.review.scripting import Review
+    from newkind.runs.exports.calls import (
+        Exported,
+        read_results,
+        sort_images,
+        write_dataset,
+        write_embeddings,
+    )
     from newkind.serving.predict import Model, Prediction, predict
 
-__all__ = ["Model", "Prediction", "UserError", "discover", "predict", "read_results"]
+__all__ = [
+    "Exported",
+    "Model",
+    "Prediction",
+    "Review",
+    "UserError",
+    "discover",
+    "predict",
+    "read_results",
+    "sort_images",
+    "write_dataset",
+    "write_embeddings",
+]
 
 # Loaded on first use: `discover` needs torch, which a serving install does not have.
 _HOMES = {
+    "Exported": ".runs.exports.calls",
     "Model": ".serving.predict",
     "Prediction": ".serving.predict",
+    "Review": ".review.scripting",
     "UserError": ".core.errors",
     "discover": ".api",
     "predict": ".serving.predict",
-    "read_results": ".runs.exports.tables",
+    "read_results": ".runs.exports.calls",
+    "sort_images": ".runs.exports.calls",
+    "write_dataset": ".runs.exports.calls",
+    "write_embeddings": ".runs.exports.calls",
 }
 
 

@@ -14,41 +14,6 @@ Shards = Annotated[
 
 
 @app.command()
-def review(
-    run: RunArgument,
-    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 3100,
-    token: Annotated[
-        str | None, typer.Option(envvar="NEWKIND_REVIEW_TOKEN", help="Require this token.")
-    ] = None,
-    shards: Shards = None,
-    corrections: Annotated[
-        Path | None,
-        typer.Option("--import", metavar="CSV", help="Take decisions from a file, and stop."),
-    ] = None,
-    publish: Annotated[
-        bool, typer.Option("--publish", help="Publish the decisions so far, and stop.")
-    ] = False,
-) -> None:
-    """Look through a run in the browser, put it right, and publish it to the model."""
-    from newkind.core.progress import log_to_stdout
-    from newkind.core.tables import read_table
-    from newkind.review.app.server import serve
-    from newkind.review.corrections import COLUMNS, OPTIONAL, import_rows
-    from newkind.runs.run import Run
-
-    log_to_stdout()
-    session = Run(run, shards)
-    dataset = session.dataset
-    if corrections is not None:
-        print(import_rows(session, read_table(corrections, COLUMNS, OPTIONAL), str(corrections)))
-    if publish:
-        print(f"Published. The model is now {session.publish().id}.")
-    if corrections is None and not publish:
-        serve(session, dataset, host, port, token)
-
-
-@app.command()
 def report(run: RunArgument, shards: Shards = None) -> None:
     """Write a run's report.html again."""
     from newkind.runs.files import REPORT

@@ -40,8 +40,8 @@ def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: Inputs = ())
             )
     if not is_replaceable(path, is_ours):
         raise UserError(
-            f"{path} is in the way: it is not an earlier output of this command, so it was left "
-            f"as it is. {_ADVICE}"
+            f"{path} is in the way: this command did not write it, or it has been changed since. "
+            f"It was left as it is. {_ADVICE}"
         )
 
 

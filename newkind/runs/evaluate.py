@@ -1,28 +1,26 @@
-"""Scoring assignments against a truth file, which training never sees."""
+"""Scoring labels against a truth file, which training never sees."""
 
-import json
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from rich.cells import cell_len
 
 from newkind.core.boxes import Box
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
-from newkind.core.tables import iter_table, lookalikes
+from newkind.core.tables import iter_table, lookalikes, path_key
 from newkind.runs.accuracy import Accuracy, matched
-from newkind.runs.files import ASSIGNMENTS
-from newkind.runs.published import SETTING, published
-from newkind.runs.truth import Pairing, name_of, pairing, spelling
+from newkind.runs.run import Run
+from newkind.runs.truth import name_of, spelling, truth_for
 from newkind.runs.truth import read_truth as read_truth
 
-CLASSES_SHOWN = 50
-CONFUSIONS = 10
+MAX_CONFUSIONS = 10
+
+ConfusionMatrix = Counter[tuple[str, str]]
+"""The number of items with each true class and label."""
 
 
 class ClassScore(NamedTuple):
@@ -41,81 +39,129 @@ class Confusion(NamedTuple):
     images: int
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Accuracies(NamedTuple):
+    images: int
     matched: Accuracy  # one Hungarian match of labels to classes, as the papers measure
     pinned: Accuracy  # an old class counts only under its own name; new ones are matched
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    matched: Accuracy  # of all items, decisions included
+    pinned: Accuracy
+    undecided: Accuracies | None  # of the predictions alone, if there are decisions too
     images: int
     old_images: int
+    decided_images: int
     classes: int  # in the truth of these images
-    labels_used: int  # by the model, on these images
+    labels_used: int
     notes: tuple[str, ...]  # what was left out, and what looks like a mistake
     per_class: tuple[ClassScore, ...]  # as `pinned` counts, lowest recall first
     confusions: tuple[Confusion, ...]  # the most frequent
 
 
+@dataclass
+class _Labelling:
+    """What is to be scored."""
+
+    labels: dict[str, str] = field(default_factory=dict)  # by item name
+    decided: set[str] = field(default_factory=set)  # the items that a person decided
+    old_classes: set[str] = field(default_factory=set)
+
+
 def evaluate(run: Path, truth: Path, *, model: Path | None = None) -> Evaluation:
-    """Score a run's folder, or a CSV file of assignments, against a `path,label` file.
+    """Score a run's own pile, or a CSV file of predictions, against a `path,label` file.
 
     Args:
         model: says which classes are old. It defaults to the run's own; for a CSV file, to the
             labels that the file calls old.
     """
-    file = run / ASSIGNMENTS if run.is_dir() else run
-    if not file.exists():
+    if not run.exists():
         raise UserError(
-            f"{file} does not exist. Give the folder of a finished run, or a CSV file that "
+            f"{run} does not exist. Give the folder of a finished run, or a CSV file that "
             "`newkind predict` wrote."
         )
-    if model is None and run.is_dir():
-        model = run
-    with pairing() as pairs:
-        called_old, decided = _add_answers(pairs, file)
-        old = called_old if model is None else _old_classes(model)
-        pairs.add_truth(truth, boxes=pairs.has_boxes())
-        pairs.align(file, truth)
-        counts = pairs.counts()
-        notes = _left_out(*pairs.only_in("answers", "truth"), "no row in the truth file")
-        notes += _left_out(*pairs.only_in("truth", "answers"), "a true label but no assignment")
+    labelling = _from_run(Run(run)) if run.is_dir() else _from_table(run)
+    labels = labelling.labels
+    old = labelling.old_classes if model is None else _old_classes(ModelCard.load(model))
+    classes = truth_for(truth, labels, run)
 
-    notes += _doubts(old, {name for name, _, _ in counts})
-    if decided:
-        notes.append(f"Assignments that a person decided, not the model: {decided:,}.")
-    if model is None:
+    scored = [name for name in labels if name in classes]
+    counts = Counter((classes[name], labels[name]) for name in scored)
+    decided = Counter((classes[n], labels[n]) for n in scored if n in labelling.decided)
+    predicted = counts - decided
+    true_classes = {name for name, _ in counts}
+
+    notes = _left_out(labels, classes, "no row in the truth file")
+    notes += _left_out(classes, labels, "a true label but no assignment")
+    notes += _doubts(old, true_classes)
+    if model is None and not run.is_dir():
         notes.append("Without --model, an old class that was never predicted counts as new.")
-    return _score(counts, old, notes)
+
+    class_of = _pin(counts, old)
+    overall = _accuracies(counts, old)
+    return Evaluation(
+        matched=overall.matched,
+        pinned=overall.pinned,
+        undecided=_accuracies(predicted, old) if decided and predicted else None,
+        images=overall.images,
+        old_images=sum(images for (name, _), images in counts.items() if name in old),
+        decided_images=decided.total(),
+        classes=len(true_classes),
+        labels_used=len({label for _, label in counts}),
+        notes=tuple(notes),
+        per_class=_class_scores(counts, class_of, old),
+        confusions=_confusions(counts, class_of),
+    )
 
 
-def _add_answers(pairs: Pairing, file: Path) -> tuple[set[str], int]:
-    """Return the labels whose status is old, and the number of rows that a person decided."""
-    old, decided = set(), 0
+def _from_run(run: Run) -> _Labelling:
+    labelling = _Labelling()
+    for item in run.assignments(this_round=True):
+        name = path_key(item.path)
+        labelling.labels[name] = spelling(item.label)
+        if item.source == "person":
+            labelling.decided.add(name)
+    labelling.old_classes = {spelling(c.label) for c in run.state.classes if c.status == "old"}
+    return labelling
+
+
+def _from_table(file: Path) -> _Labelling:
+    labelling = _Labelling()
     for row in iter_table(file, ("path", "label", "status"), ("source", *Box._fields)):
-        if not (label := spelling(row["label"])):
+        label = spelling(row["label"])
+        if not label:
             continue
-        if pairs.add("answers", name_of(row, file), label) != label:
+        name = name_of(row, file)
+        if labelling.labels.setdefault(name, label) != label:
             raise UserError(
                 f"{file}, line {row.line}: {row['path']!r} has a second, different assignment. "
                 "Predict one folder at a time, so that each path is one image."
             )
         if row["status"].lower() == "old":
-            old.add(label)
-        decided += row["source"].lower() == "person"
-    return old, decided
+            labelling.old_classes.add(label)
+        if row["source"].lower() == "person":
+            labelling.decided.add(name)
+    return labelling
 
 
-def _old_classes(model: Path) -> set[str]:
-    return {spelling(c.label) for c in ModelCard.load(model).clusters if c.status == "old"}
+def _old_classes(card: ModelCard) -> set[str]:
+    return {spelling(cluster.label) for cluster in card.clusters if cluster.status == "old"}
 
 
-def _left_out(count: int, example: str | None, reason: str) -> list[str]:
-    return [f"Images left out for having {reason}: {count:,}, such as {example!r}."] * (count > 0)
+def _left_out(items: Mapping[str, str], others: Mapping[str, str], reason: str) -> list[str]:
+    """A note on those of `items` that `others` lacks, if there are any."""
+    names = [name for name in items if name not in others]
+    if not names:
+        return []
+    return [f"Images left out for having {reason}: {len(names):,}, such as {min(names)!r}."]
 
 
 def _doubts(old: set[str], classes: set[str]) -> list[str]:
     notes = [
-        f"{' and '.join(map(repr, group))} differ only in case or spacing, and count as "
+        f"{' and '.join(map(repr, names))} differ only in case or spacing, and count as "
         "different classes."
-        for group in lookalikes(old | classes)
+        for names in lookalikes(old | classes)
     ]
     if old and old.isdisjoint(classes):
         notes.append(
@@ -125,121 +171,67 @@ def _doubts(old: set[str], classes: set[str]) -> list[str]:
     return notes
 
 
-def _score(counts: list[tuple[str, str, int]], old: set[str], notes: Iterable[str]) -> Evaluation:
-    """counts: each true class, label, and number of images with both."""
-    classes, labels, sizes = zip(*counts, strict=True)
-    ids = {name: id for id, name in enumerate(sorted({*classes, *labels, *old}))}
-    truth, found = (np.array([ids[name] for name in names]) for names in (classes, labels))
-    is_old, called_old = (np.isin(of, [ids[name] for name in old]) for of in (truth, found))
-    images = np.array(sizes)
+def _match(counts: ConfusionMatrix) -> dict[str, str]:
+    """Label -> class, one to one, so that the most items are right."""
+    if not counts:
+        return {}
+    cells = sorted(counts)
+    classes, labels = np.array(cells, object).T
+    is_right = matched(classes, labels, np.array([counts[cell] for cell in cells]))
+    return dict(zip(labels[is_right], classes[is_right], strict=True))
 
-    correct = is_old & (truth == found)
-    free = ~is_old & ~called_old
-    correct[free] = matched(truth[free], found[free], images[free])
-    right = [cell for cell, is_right in zip(counts, correct, strict=True) if is_right]
-    wrong = sorted(set(counts) - set(right), key=lambda cell: (-cell[2], cell))
-    class_of = {name: name for name in old} | {label: name for name, label, _ in right}
-    return Evaluation(
-        matched=Accuracy.of(matched(truth, found, images), is_old, images),
-        pinned=Accuracy.of(correct, is_old, images),
-        images=int(images.sum()),
-        old_images=int(images[is_old].sum()),
-        classes=len(set(classes)),
-        labels_used=len(set(labels)),
-        notes=tuple(notes),
-        per_class=_class_scores(counts, class_of, old),
-        confusions=tuple(Confusion(c, x, class_of.get(x), n) for c, x, n in wrong[:CONFUSIONS]),
-    )
+
+def _pin(counts: ConfusionMatrix, old: set[str]) -> dict[str, str]:
+    """Label -> class, where an old label is its own class and only the others are matched."""
+    new = Counter({cell: images for cell, images in counts.items() if old.isdisjoint(cell)})
+    return {name: name for name in old} | _match(new)
+
+
+def _accuracies(counts: ConfusionMatrix, old: set[str]) -> Accuracies:
+    images = np.array(list(counts.values()))
+    is_old = np.array([name in old for name, _ in counts])
+
+    def accuracy(class_of: dict[str, str]) -> Accuracy:
+        is_right = np.array([class_of.get(label) == name for name, label in counts])
+        return Accuracy.of(is_right, is_old, images)
+
+    return Accuracies(counts.total(), accuracy(_match(counts)), accuracy(_pin(counts, old)))
 
 
 def _class_scores(
-    counts: list[tuple[str, str, int]], class_of: dict[str, str], old: set[str]
+    counts: ConfusionMatrix, class_of: dict[str, str], old: set[str]
 ) -> tuple[ClassScore, ...]:
-    true, given, right = Counter[str](), Counter[str | None](), Counter[str]()
-    for name, label, images in counts:
-        true[name] += images
-        given[label] += images
-        right[name] += images * (class_of.get(label) == name)
+    in_class: Counter[str] = Counter()
+    with_label: Counter[str | None] = Counter()
+    for (name, label), images in counts.items():
+        in_class[name] += images
+        with_label[label] += images
     label_of = {name: label for label, name in class_of.items()}
 
     def score(name: str) -> ClassScore:
-        label, status = label_of.get(name), "old" if name in old else "new"
-        precision = right[name] / given[label] if given[label] else None
-        return ClassScore(name, status, label, true[name], precision, right[name] / true[name])
-
-    return tuple(sorted(map(score, true), key=lambda score: (score.recall, score.name)))
-
-
-def show(evaluation: Evaluation, benchmark: str | None = None) -> None:
-    """Print the scores in percent, above the papers' figures for `benchmark`."""
-    e = evaluation
-    print(
-        f"{e.images:,} images ({e.old_images:,} old, {e.images - e.old_images:,} new) "
-        f"of {e.classes:,} classes, sorted under {e.labels_used:,} labels\n"
-    )
-    print(f"{'Accuracy, %':<30}{'All':>7}{'Old':>7}{'New':>7}")
-    _print_row("one Hungarian match", (100 * share for share in e.matched))
-    _print_row("old classes pinned to names", (100 * share for share in e.pinned))
-    if benchmark is not None:
-        print(f"\nPublished for {benchmark}, not measured here ({SETTING}):")
-        for method, figures in published(benchmark).items():
-            _print_row(method, figures)
-    for note in e.notes:
-        print(f"\n{note}")
-
-
-def show_classes(evaluation: Evaluation) -> None:
-    """Print each class's precision and recall, and the main confusions."""
-    rows = [("Class", "Status", "Found as", "Images", "Precision", "Recall")]
-    for c in evaluation.per_class[:CLASSES_SHOWN]:
-        shares = ("-" if s is None else f"{100 * s:.1f}" for s in (c.precision, c.recall))
-        rows.append((c.name, c.status, c.label or "-", f"{c.images:,}", next(shares), next(shares)))
-    _print_table(rows, texts=3)
-    if (more := evaluation.classes - CLASSES_SHOWN) > 0:
-        print(f"{more:,} more have a higher recall. --json lists them all.")
-
-    mistakes = [
-        (
-            c.name,
-            c.label + f" ({c.taken_for})" * (c.taken_for not in (None, c.label)),
-            f"{c.images:,}",
+        label = label_of.get(name)
+        right = counts[name, label] if label else 0
+        return ClassScore(
+            name=name,
+            status="old" if name in old else "new",
+            label=label,
+            images=in_class[name],
+            precision=right / with_label[label] if with_label[label] else None,
+            recall=right / in_class[name],
         )
-        for c in evaluation.confusions
+
+    return tuple(sorted(map(score, in_class), key=lambda score: (score.recall, score.name)))
+
+
+def _confusions(counts: ConfusionMatrix, class_of: dict[str, str]) -> tuple[Confusion, ...]:
+    confusions = [
+        Confusion(name, label, class_of.get(label), images)
+        for (name, label), images in counts.items()
+        if class_of.get(label) != name
     ]
-    if mistakes:
-        _print_table([("Confused class", "Labelled as", "Images"), *mistakes], texts=2)
+    confusions.sort(key=lambda confusion: (-confusion.images, confusion.name, confusion.label))
+    return tuple(confusions[:MAX_CONFUSIONS])
 
 
-def _print_table(rows: Sequence[Sequence[str]], *, texts: int) -> None:
-    """The first columns hold text, and the others numbers."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        print(*(c + gaps[at] if at < texts else gaps[at] + c for at, c in enumerate(row)), sep="  ")
-
-
-def _print_row(name: str, figures: Iterable[float]) -> None:
-    cells = ("-" if math.isnan(figure) else f"{figure:.1f}" for figure in figures)
-    print(f"{name:<30}" + "".join(f"{cell:>7}" for cell in cells))
-
-
-def to_json(evaluation: Evaluation, benchmark: str | None = None) -> str:
-    """All of it, with fractions for percentages and null for a share of no images."""
-
-    def shares(values: Iterable[float]) -> Mapping[str, float | None]:
-        pairs = zip(Accuracy._fields, values, strict=True)
-        return {name: None if math.isnan(value) else round(value, 6) for name, value in pairs}
-
-    content = vars(evaluation) | {
-        "matched": shares(evaluation.matched),
-        "pinned": shares(evaluation.pinned),
-        "per_class": [score._asdict() for score in evaluation.per_class],
-        "confusions": [confusion._asdict() for confusion in evaluation.confusions],
-    }
-    if benchmark is not None:
-        content["published"] = {
-            method: shares(figure / 100 for figure in figures)
-            for method, figures in published(benchmark).items()
-        }
-    return json.dumps(content, indent=2)
+def show(evaluation: Evaluation) -> None:
+    print(f"All, Old and New: {evaluation.matched}")

@@ -1,154 +1,112 @@
-"""Truth files, and pairing their rows with a model's answers."""
+"""Truth files, and pairing their rows with a model's predictions."""
 
 import posixpath
-import re
-import sqlite3
+import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from newkind.core.boxes import Box, item_name, split_name
 from newkind.core.errors import UserError
-from newkind.core.tables import Row, iter_table, path_key
+from newkind.core.tables import Row, iter_table, parse_number, path_key
 from newkind.datasets.inputs import collect
 
 _ANY_SIZE = (2**31, 2**31)
-_JOIN = "answers JOIN truth USING (name)"
+_ANNOTATION_SUFFIXES = (".json", ".jsonl", ".xml")
 
 
 def spelling(label: str) -> str:
-    return unicodedata.normalize("NFC", label.strip())  # macOS decomposes folder names
+    """One spelling for a class (macOS decomposes accents), and one string for all its rows."""
+    return sys.intern(unicodedata.normalize("NFC", label.strip()))
 
 
 def read_truth(file: Path) -> dict[str, str]:
-    """Item name -> true label, in memory. A row with no label says nothing about its item."""
-    with pairing() as pairs:
-        pairs.add_truth(file, boxes=True)
-        classes = dict(pairs.database.execute("SELECT name, label FROM truth ORDER BY rowid"))
+    """Item name -> true class. A row with no label says nothing about its item."""
+    classes = _read(file, boxes=True)
     # Box columns may only describe a whole image's subject, as in a table of birds.
-    paths = Counter(split_name(name)[0] for name in classes)
-    return {p: c for name, c in classes.items() if paths[p := split_name(name)[0]] == 1} | classes
+    rows_of_image = Counter(split_name(name)[0] for name in classes)
+    by_image = {split_name(name)[0]: label for name, label in classes.items()}
+    return {path: label for path, label in by_image.items() if rows_of_image[path] == 1} | classes
 
 
 def truth_by_name(file: Path, names: Iterable[str]) -> dict[str, str]:
     """The true class of those of the named items that the file has."""
-    with pairing() as pairs:
-        for name in names:
-            pairs.add("answers", path_key(name), name)
-        pairs.add_truth(file, boxes=pairs.has_boxes())
-        pairs.align("the folder of images", file)
-        return dict(pairs.database.execute(f"SELECT answers.label, truth.label FROM {_JOIN}"))
+    names_by_key = {path_key(name): name for name in names}
+    classes = truth_for(file, names_by_key, "the folder of images")
+    return {name: classes[key] for key, name in names_by_key.items() if key in classes}
 
 
-class Pairing:
-    """The tables `answers` and `truth`, of labels by item name. They may not fit in memory."""
+def truth_for(file: Path, names: Collection[str], origin: object) -> dict[str, str]:
+    """All of a truth file, with its paths starting from the same folder as `names`.
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
-        for table in ("answers", "truth"):
-            database.execute(f"CREATE TABLE {table} (name PRIMARY KEY, label)")
+    Args:
+        names: of the predicted items, as `path_key` spells them.
+        origin: where those come from, for a message.
 
-    def add(self, table: str, name: str, label: str) -> str:
-        """Return the label that `name` has now: this one, or one that it was given before."""
-        execute = self.database.execute
-        if execute(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", (name, label)).rowcount:
-            return label
-        return execute(f"SELECT label FROM {table} WHERE name = ?", [name]).fetchone()[0]
+    Raises:
+        UserError: the file has none of the items.
+    """
+    classes = _read(file, boxes=any(split_name(name)[1] for name in names))
+    if any(name in classes for name in names):
+        return classes
 
-    def add_truth(self, file: Path, *, boxes: bool) -> None:
-        """From a table; or from class folders or an annotation file, as `--labelled` takes them."""
-        if file.is_dir() or file.suffix.lower() in (".json", ".jsonl", ".xml"):
-            with collect(str(file), None) as inputs:
-                for item in inputs.items:
-                    if item.label:
-                        self.add("truth", path_key(item.path), spelling(item.label))
-            return
-        for row in iter_table(file, ("path", "label"), Box._fields if boxes else ()):
-            if not (label := spelling(row["label"])):
-                continue
-            name = name_of(row, file) if boxes else path_key(row["path"])
-            if (before := self.add("truth", name, label)) != label:
-                raise UserError(
-                    f"{file}, line {row.line}: {row['path']!r} is {label!r} here and "
-                    f"{before!r} further up. Keep one of the two rows."
-                )
-
-    def has_boxes(self) -> bool:
-        return self._any("answers WHERE name LIKE '%#xywh=%'")
-
-    def align(self, answers: object, truth: object) -> None:
-        """Make the paths meet, where one side starts them from a higher folder.
-
-        The arguments are what a message calls the two sides.
-        """
-        if self._any(_JOIN):
-            return
-        ends = {
-            table: self.database.execute(f"SELECT min(name), max(name) FROM {table}").fetchone()
-            for table in ("answers", "truth")
-        }
-        ours, theirs = (_shared_folder(first or "", last or "") for first, last in ends.values())
-        if f"/{ours}".endswith(f"/{theirs}") or f"/{theirs}".endswith(f"/{ours}"):
-            for table, folder in (("answers", ours), ("truth", theirs)):
-                self.database.executescript(
-                    f"""CREATE TABLE shorter (name PRIMARY KEY, label);
-                    INSERT INTO shorter SELECT substr(name, {len(folder) + 1}), label FROM {table};
-                    DROP TABLE {table};
-                    ALTER TABLE shorter RENAME TO {table}"""
-                )
-        if not self._any(_JOIN):
-            ours, theirs = (repr(first) if first else "no rows" for first, _ in ends.values())
-            raise UserError(
-                f"No image is in both files: {answers} has {ours}, and {truth} has {theirs}. "
-                "Give the truth for these images, with paths relative to the same folder."
-            )
-
-    def counts(self) -> list[tuple[str, str, int]]:
-        """Each true class, answer, and number of items with both."""
-        query = f"SELECT truth.label, answers.label, count(*) FROM {_JOIN} GROUP BY 1, 2"
-        return self.database.execute(query).fetchall()
-
-    def only_in(self, table: str, other: str) -> tuple[int, str | None]:
-        """How many names `other` lacks, and the first of them."""
-        names = f"{table} WHERE name NOT IN (SELECT name FROM {other})"
-        return self.database.execute(f"SELECT count(*), min(name) FROM {names}").fetchone()
-
-    def _any(self, rows: str) -> bool:
-        return bool(self.database.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchone())
-
-
-@contextmanager
-def pairing() -> Iterator[Pairing]:
-    with closing(sqlite3.connect("")) as database:  # with no name, it is a temporary file
-        yield Pairing(database)
+    ours = _shared_folder(names)
+    theirs = _shared_folder(classes)
+    if f"/{ours}".endswith(f"/{theirs}") or f"/{theirs}".endswith(f"/{ours}"):
+        moved = {ours + name.removeprefix(theirs): label for name, label in classes.items()}
+        if any(name in moved for name in names):
+            return moved
+    raise UserError(
+        f"No image is in both files: {origin} has {_example(names)}, and {file} has "
+        f"{_example(classes)}. Give the truth for these images, with paths relative to the same "
+        "folder."
+    )
 
 
 def name_of(row: Row, file: Path) -> str:
     """The item that a row stands for: its image, or a box if it has all four of its cells."""
     path = path_key(row["path"])
-    if not all(row[field] for field in Box._fields):
+    cells = [row[field] for field in Box._fields]
+    if not all(cells):
         return path
     try:
-        box = Box.within([_number(row[field]) for field in Box._fields], _ANY_SIZE)
+        box = Box.within([parse_number(cell) for cell in cells], _ANY_SIZE)
     except ValueError:
         box = None
     if box is None:
-        cells = ", ".join(row[field] for field in Box._fields)
         raise UserError(
-            f"{file}, line {row.line}: {cells} is no box. Give x, y, width and height in pixels, "
-            "with no mark between thousands."
+            f"{file}, line {row.line}: {', '.join(cells)} is not a box. Give x, y, width and "
+            "height in pixels, with no mark between thousands."
         )
     return item_name(path, box)
 
 
-def _number(cell: str) -> float:
-    """A comma marks decimals, unless it may mark thousands: then the cell is no number."""
-    return float(cell if re.search(r"\d,\d{3}$", cell) else cell.replace(",", "."))
+def _read(file: Path, *, boxes: bool) -> dict[str, str]:
+    """From a table; or from class folders or an annotation file, as `--labelled` takes them."""
+    if file.is_dir() or file.suffix.lower() in _ANNOTATION_SUFFIXES:
+        with collect(str(file), None) as inputs:
+            return {path_key(i.path): spelling(i.label) for i in inputs.items if i.label}
+
+    classes: dict[str, str] = {}
+    for row in iter_table(file, ("path", "label"), Box._fields if boxes else ()):
+        label = spelling(row["label"])
+        if not label:
+            continue
+        name = name_of(row, file) if boxes else path_key(row["path"])
+        if classes.setdefault(name, label) != label:
+            raise UserError(
+                f"{file}, line {row.line}: {row['path']!r} is {label!r} here and "
+                f"{classes[name]!r} further up. Keep one of the two rows."
+            )
+    return classes
 
 
-def _shared_folder(first: str, last: str) -> str:
-    """The folders that all paths between these start with, up to and with the last slash."""
-    start = posixpath.commonprefix([first, last])
+def _shared_folder(names: Collection[str]) -> str:
+    """The folders that all of these paths start with, up to and with the last slash."""
+    start = posixpath.commonprefix(list(names))
     return start[: start.rfind("/") + 1]
+
+
+def _example(names: Collection[str]) -> str:
+    return repr(min(names)) if names else "no rows"

@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from newkind import Review
 from newkind.core.errors import UserError
-from newkind.runs.evaluate import evaluate, read_truth
+from newkind.runs.evaluate import evaluate
+from newkind.runs.truth import read_truth
 from tests.runs.synthetic import blobs, newkind, read_csv, small_run
 
 
@@ -142,7 +144,7 @@ def test_boxes_are_paired_by_their_place(tmp_path):
     truth.write_text("path,label,x,y,width,height\na.jpg,dog,20.2,0,9.9,10\na.jpg,cat,0,0,10,10\n")
     result = evaluate(answers, truth)
     assert (result.images, result.confusions) == (2, (("dog", "cat", "cat", 1),))
-    assert "a person decided, not the model: 1" in result.notes[0]
+    assert (result.decided_images, result.pinned.all, result.undecided.pinned.all) == (1, 0.5, 1)
     assert read_truth(truth) == {"a.jpg#xywh=20,0,10,10": "dog", "a.jpg#xywh=0,0,10,10": "cat"}
     truth.write_text("path;label;x;y;width;height\na.jpg;cat;0,2;0;10;10\na.jpg;dog;0;0;1,200;9\n")
     with pytest.raises(UserError, match=r"line 3: .* thousands"):
@@ -154,6 +156,24 @@ def test_box_columns_mean_nothing_to_whole_images(tmp_path):
     truth.write_text("path,label,x,y,width,height\n0.jpg,cat,1,2,30,40\n")
     assert evaluate(answers, truth).pinned.all == 1
     assert read_truth(truth)["0.jpg"] == "cat"
+
+
+def test_saved_decisions_count_but_not_as_the_models(tmp_path):
+    small_run(tmp_path)
+    rows = read_csv(tmp_path / "assignments.csv")
+    truth = {row["path"]: row["label"] for row in rows}
+    wrong = [path for path, label in truth.items() if label == "cat"][:4]
+    truth |= dict.fromkeys(wrong, "dog")
+    file = tmp_path / "truth.csv"
+    file.write_text("path,label\n" + "".join(f"{path},{name}\n" for path, name in truth.items()))
+    assert evaluate(tmp_path, file).undecided is None
+
+    Review(tmp_path).decide(dict.fromkeys(wrong, "dog"))
+    content = json.loads(newkind("evaluate", tmp_path, "--truth", file, "--json"))
+    alone = content["undecided"]
+    assert (content["images"], content["decided_images"], alone["images"]) == (80, 4, 76)
+    assert content["pinned"]["all"] * 80 == pytest.approx(alone["pinned"]["all"] * 76 + 4)
+    assert "The model alone, on the 76" in newkind("evaluate", tmp_path, "--truth", file)
 
 
 def test_class_folders_are_a_truth_too(run, pile):

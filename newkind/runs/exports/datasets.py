@@ -1,9 +1,8 @@
 """A labelled data set with copies of the images, in the layout of another tool."""
 
 import json
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
@@ -11,79 +10,95 @@ from xml.etree import ElementTree
 
 from newkind.core.boxes import Box
 from newkind.runs.assignments import Assignment
-from newkind.runs.exports.folders import filling, require_empty
-from newkind.runs.exports.items import Items, Selection, open_items
-from newkind.runs.exports.pictures import Pictures
+from newkind.runs.exports.originals import Frame
+from newkind.runs.exports.pictures import PictureWriter
 
-Writer = Callable[[Items, Pictures], None]
 Json = dict[str, Any]
 
 LOCAL_FILES_URL = "/data/local-files/?d="  # Label Studio's, for what is under its document root
 
-
-def write_dataset(run: Path, out: Path, selection: Selection, write: Writer) -> Items:
-    """Fill `out`, which must be new or empty. On any failure it is left as it was."""
-    out = require_empty(out)
-    with open_items(run, selection) as items:
-        items.require_originals(out)
-        with filling(out) as root:
-            write(items, Pictures(items, root))
-    return items
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def image_folder(items: Items, pictures: Pictures) -> None:
+def image_folder(pictures: PictureWriter) -> None:
     """Hugging Face's. It has no class folders, since one called `test` would become a split."""
-    (folder := pictures.root / "train").mkdir()
-    boxed = any(frame.has_boxes for frame in items.frames())
-    with (folder / "metadata.jsonl").open("w", encoding="utf-8") as file:
+    has_boxes = any(frame.has_boxes for frame in pictures.originals.frames)
+    with (pictures.root / "metadata.jsonl").open("w", encoding="utf-8") as file:
         for frame in pictures.frames():
-            crops = items.crops(frame) if frame.has_boxes else [None] * len(frame.items)
-            for (item, box), image in zip(frame.items, crops, strict=True):
-                if image:
-                    name = pictures.write_crop(image, folder.name, frame.path, box)
-                else:
-                    name, size = pictures.write_frame(frame, folder.name)
-                    box = Box(0, 0, *size)
-                line = {"file_name": Path(name).name, "label": item.label, **_details(item)}
-                line |= {"original": frame.path} | ({"box": box} if boxed else {})
+            for item, name, box in _item_pictures(pictures, frame):
+                line: Json = {
+                    "file_name": name,
+                    "label": item.label,
+                    "status": item.status,
+                    "confidence": round(item.confidence, 4),
+                    "source": item.source,
+                    "original": frame.name,
+                }
+                if has_boxes:
+                    line["box"] = box
+                line["round"] = item.round
                 file.write(json.dumps(line) + "\n")
 
 
-def coco(items: Items, pictures: Pictures) -> None:
+def _item_pictures(pictures: PictureWriter, frame: Frame) -> Iterator[tuple[Assignment, str, Box]]:
+    """Write a file for each item. Yield the item, the file's name, and its place in the frame."""
+    if not frame.has_boxes:
+        name, size = pictures.write_whole(frame, "")
+        yield frame.first, name, Box(0, 0, *size)
+        return
+    for (item, box), image in zip(frame.items, pictures.originals.crops(frame), strict=True):
+        yield item, pictures.write_crop(image, "", frame, box), box or Box(0, 0, *image.size)
+
+
+def coco(pictures: PictureWriter, statuses: Mapping[str, str], model_id: str) -> None:
     """An image with no boxes gets one annotation that covers it."""
     (pictures.root / "images").mkdir()
-    ids = {label: id for id, label in enumerate(sorted(items.labels), 1)}
-    categories = [{"id": ids[n], "name": n, "supercategory": items.labels[n]} for n in ids]
+    category_ids = {label: id for id, label in enumerate(statuses, 1)}
+    categories = [
+        {"id": id, "name": label, "supercategory": statuses[label]}
+        for label, id in category_ids.items()
+    ]
+    images: list[Json] = []
+    annotations: list[Json] = []
+    for image_id, frame in enumerate(pictures.frames(), 1):
+        name, (width, height) = pictures.write_whole(frame, "images")
+        images.append(
+            {
+                "id": image_id,
+                "file_name": name,
+                "width": width,
+                "height": height,
+                "original": frame.name,
+                "round": frame.first.round,
+            }
+        )
+        for item, own_box in frame.items:
+            box = own_box or Box(0, 0, width, height)
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": category_ids[item.label],
+                    "bbox": box,
+                    "area": box.width * box.height,
+                    "iscrowd": 0,
+                    "score": round(item.confidence, 4),
+                    "source": item.source,
+                }
+            )
+    content = {
+        "info": {"description": f"Sorted by newkind's model {model_id}"},
+        "licenses": [],
+        "categories": categories,
+        "annotations": annotations,
+        "images": images,
+    }
+    with (pictures.root / "annotations.json").open("w", encoding="utf-8") as file:
+        json.dump(content, file)
 
-    def annotations(images: IO[str]) -> Iterator[Json]:
-        count = 0
-        for id, frame in enumerate(pictures.frames(), 1):
-            name, (width, height) = pictures.write_frame(frame, "images")
-            image = {"id": id, "file_name": name, "width": width, "height": height}
-            images.write(",\n" * (id > 1) + json.dumps(image | {"original": frame.path}))
-            for item, box in frame.items:
-                count, box = count + 1, box or Box(0, 0, width, height)
-                place = {"bbox": box, "area": box.width * box.height, "iscrowd": 0}
-                about = {"score": round(item.confidence, 4), "source": item.source}
-                yield {"id": count, "image_id": id, "category_id": ids[item.label]} | place | about
 
-    with (
-        (pictures.root / "annotations.json").open("w", encoding="utf-8") as file,
-        tempfile.TemporaryFile("w+", encoding="utf-8", dir=pictures.root) as images,
-    ):
-        info = {"description": f"Sorted by newkind's model {items.card.id}"}
-        file.write(f'{{"info": {json.dumps(info)},\n"licenses": [],\n"categories": ')
-        _write_array(file, categories)
-        file.write(',\n"annotations": ')
-        _write_array(file, annotations(images))
-        file.write(',\n"images": [\n')
-        images.seek(0)
-        shutil.copyfileobj(images, file)
-        file.write("\n]}\n")
-
-
-def label_studio(items: Items, pictures: Pictures, *, url: str) -> None:
-    """A task an image. One that people have labelled in full is annotated already.
+def label_studio(pictures: PictureWriter, labels: Iterable[str], model_id: str, url: str) -> None:
+    """A task for each image. One that people have labelled in full is annotated already.
 
     Args:
         url: what an image's address starts with, before `images/NAME`.
@@ -93,55 +108,66 @@ def label_studio(items: Items, pictures: Pictures, *, url: str) -> None:
 
     def tasks() -> Iterator[Json]:
         for frame in pictures.frames():
-            name, size = pictures.write_frame(frame, "images")
+            name, size = pictures.write_whole(frame, "images")
             results = [_result(item, box, size) for item, box in frame.items]
             controls.update(result["from_name"] for result in results)
-            task: Json = {"data": {"image": url + quote(name), "original": frame.path}}
+            data = {"image": url + quote(name), "original": frame.name, "round": frame.first.round}
             if all(item.source == "person" for item, _ in frame.items):
-                yield task | {"annotations": [{"result": results}]}
+                yield {"data": data, "annotations": [{"result": results}]}
             else:
-                guess = {"model_version": items.card.id, "score": min(r["score"] for r in results)}
-                yield task | {"predictions": [guess | {"result": results}]}
+                score = min(result["score"] for result in results)
+                prediction = {"model_version": model_id, "score": score, "result": results}
+                yield {"data": data, "predictions": [prediction]}
 
     with (pictures.root / "tasks.json").open("w", encoding="utf-8") as file:
         _write_array(file, tasks())
+    _write_interface(pictures.root / "labeling_config.xml", controls, list(labels))
 
+
+def _write_interface(file: Path, controls: set[str], labels: list[str]) -> None:
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
     for name, tag, option in (("class", "Choices", "Choice"), ("box", "RectangleLabels", "Label")):
         if name in controls:
             control = ElementTree.SubElement(view, tag, name=name, toName="image")
-            for label in sorted(items.labels):
-                ElementTree.SubElement(control, option, value=label)
+            for label in labels:
+                ElementTree.SubElement(control, option, value=_fit_for_xml(label))
     ElementTree.indent(view)
-    ElementTree.ElementTree(view).write(pictures.root / "labeling_config.xml", encoding="utf-8")
+    ElementTree.ElementTree(view).write(file, encoding="utf-8")
 
 
 def _result(item: Assignment, box: Box | None, size: tuple[int, int]) -> Json:
-    shared = {"id": f"row{item.row}", "to_name": "image", "score": round(item.confidence, 4)}
+    label = _fit_for_xml(item.label)
+    common = {"id": f"row{item.row}", "to_name": "image", "score": round(item.confidence, 4)}
     if box is None:
-        return shared | {
-            "from_name": "class",
-            "type": "choices",
-            "value": {"choices": [item.label]},
-        }
-    percents = {name: 100 * box[at] / size[at % 2] for at, name in enumerate(Box._fields)}
-    return shared | {
+        return common | {"from_name": "class", "type": "choices", "value": {"choices": [label]}}
+    width, height = size
+    return common | {
         "from_name": "box",
         "type": "rectanglelabels",
-        "original_width": size[0],
-        "original_height": size[1],
-        "value": percents | {"rotation": 0, "rectanglelabels": [item.label]},
+        "original_width": width,
+        "original_height": height,
+        "value": {
+            "x": 100 * box.x / width,
+            "y": 100 * box.y / height,
+            "width": 100 * box.width / width,
+            "height": 100 * box.height / height,
+            "rotation": 0,
+            "rectanglelabels": [label],
+        },
     }
 
 
-def _details(item: Assignment) -> Json:
-    return {"status": item.status, "confidence": round(item.confidence, 4), "source": item.source}
+def _fit_for_xml(label: str) -> str:
+    """Spell out, as in Python, each character that XML cannot hold."""
+    return _NOT_XML.sub(lambda match: match[0].encode("unicode_escape").decode(), label)
 
 
 def _write_array(file: IO[str], values: Iterable[Json]) -> None:
-    """A line a value, without holding them all."""
+    """A line for each value, without holding them all."""
+    separator = "\n"
     file.write("[")
-    for at, value in enumerate(values):
-        file.write(("," if at else "") + "\n" + json.dumps(value))
+    for value in values:
+        file.write(separator + json.dumps(value))
+        separator = ",\n"
     file.write("\n]")

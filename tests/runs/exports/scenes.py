@@ -4,6 +4,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from newkind.core.boxes import Box, item_name
+from newkind.datasets.shard_index import digest_of
 from tests.runs.synthetic import old_and_new, write_run
 
 COLOURS = {"test": (220, 30, 30), 'a & "b"': (30, 200, 30), "new-002": (30, 30, 220)}
@@ -33,8 +34,13 @@ def write_scenes(root):
     prototypes = np.eye(3, 8, dtype=np.float32)
     embeddings = prototypes[[list(COLOURS).index(label) for label in labels.values()]]
     clusters = old_and_new([RED, GREEN], [2])
+    digests = [
+        digest_of((root / "pile" / path).read_bytes(), box) for path in ITEMS for box in ITEMS[path]
+    ]
     write_run(
-        root / "run", embeddings, np.full(len(labels), -1), prototypes, clusters, paths=[*labels]
+        *(root / "run", embeddings, np.full(len(labels), -1), prototypes, clusters),
+        paths=[*labels],
+        digests=np.array(digests, np.uint64),
     )
     return root / "run"
 

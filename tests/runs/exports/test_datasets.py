@@ -7,10 +7,9 @@ from urllib.parse import unquote
 import pytest
 from PIL import Image
 
-from newkind.core.errors import UserError
 from newkind.datasets.inputs import collect
-from tests.runs.exports.scenes import ITEMS, assert_colour
-from tests.runs.synthetic import MARKUP, newkind, read_csv
+from tests.runs.exports.scenes import ITEMS, assert_colour, write_scenes
+from tests.runs.synthetic import MARKUP, newkind, old_and_new, read_csv
 
 
 @pytest.fixture
@@ -32,6 +31,7 @@ def load_dataset(tmp_path, monkeypatch):
     return lambda out: datasets.load_dataset("imagefolder", data_dir=out, cache_dir=tmp_path / "hf")
 
 
+@pytest.mark.slow
 def test_hugging_face_reads_every_image_with_its_label(run, pile, export, load_dataset):
     splits = load_dataset(export(run, "imagefolder", "--with-labelled"))
     assert list(splits) == ["train"]
@@ -43,6 +43,7 @@ def test_hugging_face_reads_every_image_with_its_label(run, pile, export, load_d
         assert row["image"].tobytes() == Image.open(pile / assigned["path"]).tobytes()
 
 
+@pytest.mark.slow
 def test_hugging_face_gets_a_picture_for_each_box(scenes, export, load_dataset):
     [rows] = load_dataset(export(scenes, "imagefolder")).values()
     assert len(rows) == 5
@@ -51,7 +52,7 @@ def test_hugging_face_gets_a_picture_for_each_box(scenes, export, load_dataset):
         assert list(row["image"].size) == row["box"][2:]
 
 
-def test_pycocotools_finds_each_box_on_its_object(scenes, export, tmp_path):
+def test_pycocotools_finds_each_box_on_its_object(scenes, export):
     from pycocotools.coco import COCO
 
     out = export(scenes, "coco")
@@ -68,7 +69,6 @@ def test_pycocotools_finds_each_box_on_its_object(scenes, export, tmp_path):
             x, y, width, height = annotation["bbox"]
             label = coco.cats[annotation["category_id"]]["name"]
             assert_colour(image.crop((x, y, x + width, y + height)), label)
-    assert (out / "images/whole.jpg").read_bytes() == (tmp_path / "pile/whole.jpg").read_bytes()
 
 
 def checked_tasks(out):
@@ -86,6 +86,7 @@ def checked_tasks(out):
     return tasks
 
 
+@pytest.mark.slow
 def test_label_studio_takes_predictions_and_what_people_labelled(run, export):
     out = export(run, "label-studio", "--with-labelled", "--url", "https://example.org/set")
     tasks = checked_tasks(out)
@@ -96,6 +97,7 @@ def test_label_studio_takes_predictions_and_what_people_labelled(run, export):
     assert Counter(given) == {MARKUP: 5, "cat": 3}
 
 
+@pytest.mark.slow
 def test_label_studio_gets_boxes_in_percent(scenes, export, tmp_path):
     tasks = {
         task["data"]["original"]: task for task in checked_tasks(export(scenes, "label-studio"))
@@ -110,11 +112,12 @@ def test_label_studio_gets_boxes_in_percent(scenes, export, tmp_path):
     )
 
 
-def test_an_image_that_was_spoilt_since_is_named_and_nothing_is_left(scenes, export, tmp_path):
-    (tmp_path / "pile" / "whole.jpg").write_text("gone")
-    with pytest.raises(UserError, match=r"whole\.jpg has changed since packing"):
-        export(scenes, "coco")
-    assert not (tmp_path / "my set").exists()
+@pytest.mark.slow
+def test_a_class_name_that_xml_cannot_hold_is_spelt_out(tmp_path, monkeypatch, export):
+    clusters = old_and_new(["a\uffffb", "a\x01b"], [2])
+    monkeypatch.setattr("tests.runs.exports.scenes.old_and_new", lambda *_: clusters)
+    tasks = checked_tasks(export(write_scenes(tmp_path), "label-studio"))
+    assert tasks[1]["predictions"][0]["result"][0]["value"] == {"choices": [r"a\uffffb"]}
 
 
 @pytest.mark.parametrize(

@@ -4,24 +4,31 @@ import json
 
 import numpy as np
 import pandas as pd
+import pytest
 
-from newkind import read_results
-from tests.review.apps import BLUE, WHITE, YELLOW, Script
+from newkind import Review, read_results
 from tests.runs.synthetic import newkind
 
+BLUE, YELLOW, WHITE = (
+    [f"{colour}/{n // 6}/{n % 6} é.png" for n in range(12)]
+    for colour in ("blue", "yellow", "white")
+)
 
-def test_decisions_are_in_every_export_and_junk_is_in_no_data_set(run, tmp_path, monkeypatch):
-    app = Script.in_process(run)
-    app.decide(BLUE, "sky")
-    app.decide(YELLOW[:1], "cat")
-    app.decide(WHITE, "junk")
-    app.post("publish")
+
+@pytest.mark.parametrize("published", [False, True])
+def test_decisions_are_in_every_export_and_junk_in_no_data_set(
+    run, tmp_path, monkeypatch, published
+):
+    review = Review(run)
+    review.decide(dict.fromkeys(BLUE, "sky") | {YELLOW[0]: "cat"} | dict.fromkeys(WHITE, "junk"))
+    if published:
+        review.publish()
     decided = {**dict.fromkeys(BLUE, "sky"), YELLOW[0]: "cat"}
 
     monkeypatch.chdir(tmp_path)
     for format in ("imagefolder", "coco", "label-studio"):
         printed = newkind("dataset", run, "--format", format, "--out", format)
-        assert "Wrote 40 items" in printed and "left out 12" in printed
+        assert "Wrote 40 items" in printed and "Left out 12" in printed
     newkind("dataset", run, "--format", "parquet", "--out", "a.parquet")
     newkind("embeddings", run, "--out", "a.npz")
     newkind("sort", run, "--out", "sorted")

@@ -1,6 +1,5 @@
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ from PIL import Image
 
 from newkind.core.errors import UserError
 from newkind.runs.exports import sorting
-from newkind.runs.exports.folders import Names
+from newkind.runs.exports.folders import FileNames, filling
 from tests.runs.exports.scenes import assert_colour
 from tests.runs.synthetic import newkind, read_csv
 
@@ -44,7 +43,7 @@ def test_names_that_are_not_folder_names_stay_inside_and_apart(run, tmp_path):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.text(st.sampled_from("aA.-2 /\\:\n\0é猫"), max_size=90), max_size=8))
 def test_any_texts_give_distinct_portable_names(texts):
-    folder = Names(sqlite3.connect(""))
+    folder = FileNames()
     names = [folder.claim("a", text).removeprefix("a/") for text in texts + texts]
     assert len({name.casefold() for name in names}) == len(names)
     for name in names:
@@ -58,8 +57,6 @@ def test_a_moved_pile_is_found_when_told_and_a_gap_in_it_leaves_nothing(run, pil
         newkind("sort", run, "--out", moved / "sorted", "--unlabelled", moved)
     newkind("sort", run, "--out", out, "--unlabelled", moved)
     assert (out / "new-002" / "0 é.png").resolve().is_relative_to(moved)
-    with pytest.raises(UserError, match="not an empty folder"):
-        newkind("sort", run, "--out", out)
 
     (moved / "white" / "1" / "3 é.png").unlink()
     with pytest.raises(UserError, match="1 of the 52 images"):
@@ -67,12 +64,30 @@ def test_a_moved_pile_is_found_when_told_and_a_gap_in_it_leaves_nothing(run, pil
     assert not (tmp_path / "again").exists()
 
 
+@pytest.mark.parametrize("command", [["sort"], ["dataset", "--format", "coco"]])
+def test_an_export_replaces_itself_until_a_person_changes_it(run, tmp_path, command):
+    out = tmp_path / "out"
+    newkind(*command, run, "--out", out, "--with-labelled")
+    with_labelled = len(files(out))
+    newkind(*command, run, "--out", out)
+    assert len(files(out)) == with_labelled - 8
+    with pytest.raises(UserError, match="is in the way"):
+        newkind("dataset", run, "--out", out, "--format", "imagefolder")
+
+    image = next(out.glob("*/*.png"))
+    image.rename(image.with_name("checked.png"))
+    before = files(out)
+    with pytest.raises(UserError, match="is in the way"):
+        newkind(*command, run, "--out", out)
+    assert files(out) == before
+
+
 def test_a_failure_halfway_leaves_no_half_sorted_folder(run, tmp_path, monkeypatch):
-    def fill_the_disk(_items, _frame, target):
+    def fill_the_disk(_original, target):
         target.touch()
         raise OSError("full")
 
-    monkeypatch.setattr(sorting, "_copy", fill_the_disk)
+    monkeypatch.setattr(sorting.shutil, "copy2", fill_the_disk)
     with pytest.raises(OSError, match="full"):
         newkind("sort", run, "--out", tmp_path / "sorted", "--copy")
     assert not (tmp_path / "sorted").exists()
@@ -105,6 +120,7 @@ app(sys.argv[2:])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_sort_leaves_nothing_in_the_way(run, tmp_path, stop):
     command = ["sort", run, "--out", out := tmp_path / "sorted"]
@@ -116,7 +132,7 @@ def test_a_killed_sort_leaves_nothing_in_the_way(run, tmp_path, stop):
 
 
 def test_two_commands_cannot_fill_one_folder(run, tmp_path):
-    with sorting.filling(out := tmp_path / "sorted") as first:
+    with filling(out := tmp_path / "sorted", "sort") as first:
         (first / "mine").touch()
         with pytest.raises(UserError, match="Another command"):
             newkind("sort", run, "--out", out)

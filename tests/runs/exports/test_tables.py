@@ -59,6 +59,7 @@ def test_boxes_are_columns(scenes, tmp_path):
     assert saved["boxes"][saved["paths"] == "shelf.png"].tolist() == boxes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
