@@ -1,4 +1,4 @@
-"""Commands with which a person reads a finished run and puts it right. None of them needs torch."""
+"""The commands `report` and `name`. Neither needs torch."""
 
 from pathlib import Path
 from typing import Annotated

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from newkind import Review
 from newkind.core.card import Cluster
+from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
 from newkind.runs import results as results_module
@@ -17,7 +19,13 @@ from newkind.runs.report.layout import lay_out
 from newkind.runs.report.page import render_report
 from newkind.runs.run import Run
 from tests.runs.synthetic import MARKUP, blobs, means, newkind, old_and_new, small_run, write_run
-from tests.runs.test_names import apply
+
+
+def apply(run, lines):
+    (run / "names.csv").write_text(
+        "run,cluster,name\n" + "".join(f"run-12e45678,{x}\n" for x in lines)
+    )
+    newkind("name", run, run / "names.csv")
 
 
 def write_report(results, card, dataset):
@@ -49,6 +57,7 @@ def colours(images):
     return {tuple(round(v / 128) for v in Image.open(file).getpixel((24, 24))) for file in files}
 
 
+@pytest.mark.browser
 def test_the_page_shows_what_was_found_and_keeps_names_as_text(run, visit):
     page = visit(run)
     assert page.inner_text("h1") == "3 new classes in 52 unlabelled images"
@@ -64,12 +73,13 @@ def test_the_page_shows_what_was_found_and_keeps_names_as_text(run, visit):
     assert page.text_content("#cluster-0 h3") == MARKUP
     assert page.locator("img[src=x]").count() == 0
     assert "chosen: 6" in page.text_content("#training")
-    assert "16 images called old" in page.text_content("#confidence")
+    assert "16 predictions of old classes" in page.text_content("#confidence")
     assert page.locator("#mistakes .path").all_text_contents() == ["known/green/0/0 é.png"]
     assert "Looks like cat" in page.text_content("#mistakes")
     assert "broken.png" in page.text_content("#skipped")
 
 
+@pytest.mark.browser
 def test_merged_clusters_are_one_class_everywhere_until_they_are_reset(run, visit):
     apply(run, ["2,sky", "5,sky", "9,cat"])
     page = visit(run)
@@ -83,6 +93,7 @@ def test_merged_clusters_are_one_class_everywhere_until_they_are_reset(run, visi
     assert "sky" not in page.text_content("main")
 
 
+@pytest.mark.browser
 def test_a_dot_on_the_map_leads_to_its_file_and_class(run, visit):
     page = visit(run)
     x, y, _ = page.evaluate("dots().find(dot => dot[2] === 5)")
@@ -95,6 +106,7 @@ def test_a_dot_on_the_map_leads_to_its_file_and_class(run, visit):
     assert page.url.endswith("#cluster-5")
 
 
+@pytest.mark.browser
 def test_long_names_stay_distinct_and_a_narrow_window_keeps_its_links(run, visit):
     names = [f"a long name that differs {only} in its very middle" for only in ("only", "just")]
     apply(run, [f"2,{names[0]}", f"5,{names[1]}"])
@@ -104,13 +116,14 @@ def test_long_names_stay_distinct_and_a_narrow_window_keeps_its_links(run, visit
     assert all(link.bounding_box()["x"] < 850 for link in page.locator("nav a").all())
 
 
+@pytest.mark.browser
 def test_a_class_too_rare_for_a_cluster_is_the_first_candidate(tmp_path, visit):
     features, labels, truth = blobs([60, 60, 9], old=2)
     run = write_run(tmp_path, features, labels, means(features, truth)[:2], old_and_new("ab", []))
     write_report(*run, None)
     page = visit(tmp_path)
     assert page.inner_text("h1").startswith("No large new class, and")
-    assert "A rare class would not earn one" in page.inner_text("#new")
+    assert "Look for rare classes" in page.inner_text("#new")
     shown = page.locator(".candidate").first.locator(".absent").all_text_contents()
     assert {truth[int(path[:5])] for path in shown} == {2}
 
@@ -141,6 +154,7 @@ def test_blank_cut_off_and_copied_pictures_are_flagged(tmp_path):
     assert [set(numbers[list(pair)]) for pair in flaws.copies] == [{0, 5}]
 
 
+@pytest.mark.browser
 def test_a_later_round_with_no_new_class_no_log_and_no_pictures_still_opens(tmp_path, visit):
     features, labels, truth = blobs([6, 6, 1], old=3)
     pairs = [(8, "owl"), (3, "owl"), (40, "cat")]
@@ -155,6 +169,54 @@ def test_a_later_round_with_no_new_class_no_log_and_no_pictures_still_opens(tmp_
     assert "could not be shown" in page.inner_text(".notice")
 
 
+def text_of(run):
+    page = (run / "report.html").read_text(encoding="utf-8")
+    return " ".join(re.sub("<[^>]+>", " ", page.partition("<main>")[2]).split())
+
+
+def test_the_counts_add_up_after_decisions_and_junk(run):
+    review = Review(run)
+    white = [f"white/{n // 6}/{n % 6} é.png" for n in range(12)]
+    review.decide(dict.fromkeys(white, "junk") | {"blue/0/0 é.png": "cat"})
+    review.decide({"known/green/0/0 é.png": "junk"})
+    review.publish()
+    text = text_of(run)
+
+    def counts(pattern):
+        return [int(number) for number in re.findall(pattern, text)]
+
+    [in_new] = counts(r"(\d+) images \(\d+%\) in new classes")
+    [in_old] = counts(r"(\d+) in the 2 old classes, with 7 labelled images")
+    [in_junk] = counts(r"(\d+) in junk")
+    assert text.startswith("2 new classes in 52 unlabelled images")
+    assert in_junk >= 12 and in_new + in_old + in_junk == 52
+    assert sum(counts(r"(\d+) images(?:, \d+ of them decided| · \d+% confidence)")) == 52
+    assert sum(counts(r"· (\d+) labelled")) == 7
+    assert sum(counts(r"(\d+) of them decided")) == 13
+    assert "decided 13 images, and the model predicted 39" in text
+    assert sum(counts(r"(\d+) predictions of")) == 39
+    assert "began with 6 clusters, old and new. This page shows 4 classes" in text
+
+
+def test_the_page_names_no_secret_no_folder_and_no_other_file(tmp_path):
+    names = ["https://u:SECRET@example.org/{}.jpg?sig=SECRET", "/home/SECRET/{}.jpg"]
+    paths = [names[row % 2].format(row) for row in range(100)]
+    results, card = small_run(tmp_path, paths=paths)
+    results.summary = results.summary.model_copy(update={"backbone": "/home/SECRET/dino"})
+    skipped = [
+        ("SECRET consent.pdf", "not an image"),
+        ("notes.SECRET", "not an image"),
+        ("/home/SECRET/lost.jpg", "no label on line 3 of /home/SECRET/labels.csv"),
+        (names[0].format("gone"), "cannot be read"),
+    ]
+    write_table(tmp_path / "skipped.csv", ("path", "reason"), skipped)
+    write_report(results, card, None)
+    assert "SECRET" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    for shown in ("4 files", "1 .pdf, 1 other", "lost.jpg no label on line 3 of labels.csv"):
+        assert shown in text_of(tmp_path)
+    assert "https://example.org/gone.jpg" in text_of(tmp_path)
+
+
 def test_the_pictures_survive_a_rewrite_away_from_the_shards(run):
     def pictures():
         return re.findall("<img [^>]+>", (run / "report.html").read_text(encoding="utf-8"))
@@ -165,6 +227,7 @@ def test_the_pictures_survive_a_rewrite_away_from_the_shards(run):
     assert pictures() == before
 
 
+@pytest.mark.slow
 def test_700_classes_of_pictures_that_do_not_compress_stay_under_30_mb(tmp_path, monkeypatch):
     # To be quick, this checks that one such picture keeps to its allowance, then repeats it.
     noise = np.random.default_rng(0).integers(256, size=(160, 160, 3), dtype=np.uint8)
@@ -194,8 +257,8 @@ def test_the_survey_does_not_depend_on_how_the_images_are_split_into_blocks(tmp_
     monkeypatch.setattr(results_module, "BLOCK_ROWS", 7)
     pieces = survey.Survey(results, card)
     assert pieces.sizes.tolist() == [10, 10, 20, 20, 20]
-    assert np.array_equal(pieces.map_embeddings, whole.map_embeddings)
-    assert len(pieces.map_embeddings) == 30
+    assert np.array_equal(pieces.map.embeddings, whole.map.embeddings)
+    assert len(pieces.map.embeddings) == 30
 
     features, _, truth = blobs([20] * 5, old=2)
     closeness = np.where(truth == 3, features @ results.prototypes[3], -1)

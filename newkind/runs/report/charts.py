@@ -17,7 +17,7 @@ MAX_CURVES = 48
 # Keys of metrics.jsonl that are not loss terms: title, and key -> the line's style.
 _HEADLINES = {
     "Loss": {"loss": "plain"},
-    "Share of the pile called new": {"new_share": "new"},
+    "Share of the pile in new classes": {"new_share": "new"},
     "Mean confidence": {"confidence_old": "old", "confidence_new": "new"},
     "Accuracy against the truth file": {
         "accuracy_all": "all",
@@ -27,7 +27,7 @@ _HEADLINES = {
     "Clusters in use": {"clusters_in_use": "plain"},
 }
 
-Points = Sequence[tuple[float, float]]
+Curve = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,22 @@ class Chart:
     x_name: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    lines: Mapping[str, Points]  # style -> points
+    lines: Mapping[str, Curve]  # style -> points
     marker: tuple[float, str] | None = None
     bars: Sequence[tuple[float, float, float, float]] = ()  # x, y, width, height
 
 
 class _Axis:
     def __init__(self, values: Sequence[float], start: int, stop: int) -> None:
-        self._low, self._high = min(values), max(values)
+        self._low = min(values)
+        self._high = max(values)
         if self._high - self._low <= 1e-6 * abs(self._high) + 1e-12:
             margin = 1 if float(self._high).is_integer() else abs(self._high) / 10 + 1e-6
-            self._low, self._high = self._low - margin, self._high + margin
+            self._low -= margin
+            self._high += margin
         self._whole = all(float(value).is_integer() for value in values)
-        self._start, self._stop = start, stop
+        self._start = start
+        self._stop = stop
 
     def __call__(self, value: float) -> float:
         share = (value - self._low) / (self._high - self._low)
@@ -60,21 +63,23 @@ class _Axis:
         power = 10 ** math.floor(math.log10(rough))
         step = next(m * power for m in (1, 2, 5, 10) if m * power >= rough * (1 - 1e-9))
         step = max(step, 1) if self._whole else step
-        first, last = math.ceil(self._low / step - 1e-9), math.floor(self._high / step + 1e-9)
+        first = math.ceil(self._low / step - 1e-9)
+        last = math.floor(self._high / step + 1e-9)
         return [(self(n * step), f"{n * step:,.6g}") for n in range(first, last + 1)]
 
 
 def line_chart(
-    title: str, x_name: str, lines: Mapping[str, Points], *, mark: int | None = None
+    title: str, x_name: str, lines: Mapping[str, Curve], *, mark: int | None = None
 ) -> Chart:
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
-    x, y = _Axis([*xs, mark or xs[0]], LEFT, RIGHT), _Axis(ys, BOTTOM, TOP)
+    x = _Axis([*xs, mark or xs[0]], LEFT, RIGHT)
+    y = _Axis(ys, BOTTOM, TOP)
     drawn = {style: [(x(a), y(b)) for a, b in _thinned(line)] for style, line in lines.items()}
     marker = None if mark is None else (x(mark), f"{mark:,}")
     return Chart(title, x_name, x.ticks(), y.ticks(), drawn, marker)
 
 
-def _thinned(points: Points) -> Points:
+def _thinned(points: Curve) -> Curve:
     return [points[n] for n in np.unique(np.linspace(0, len(points) - 1, MAX_POINTS).astype(int))]
 
 
@@ -87,7 +92,8 @@ def count_chart(count: ClassCount) -> Chart | None:
 
 def histogram(title: str, counts: Sequence[int]) -> Chart:
     """Equal bins of confidence from 0 to 1."""
-    x, y = _Axis([0, 0.5, 1], LEFT, RIGHT), _Axis([0, max(*counts, 1)], BOTTOM, TOP)
+    x = _Axis([0, 0.5, 1], LEFT, RIGHT)
+    y = _Axis([0, max(*counts, 1)], BOTTOM, TOP)
     width = (RIGHT - LEFT) / len(counts) - 1
     bars = [(x(n / len(counts)), y(c), width, BOTTOM - y(c)) for n, c in enumerate(counts) if c]
     return Chart(title, "confidence", x.ticks(), y.ticks(), {}, bars=bars)

@@ -1,4 +1,4 @@
-"""Pictures that decode but may be of no use: blank, half missing, or all but copies of another."""
+"""Pictures that decode but may be of no use: blank, half missing, or near-duplicates."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,8 @@ class Flaws:
 def find_flaws(results: Results, dataset: Dataset) -> Flaws:
     details = read_details(dataset)
     pairs = _similar_hashes(details.hashes)[:MAX_PAIRS]
-    known, embeddings = np.zeros(len(dataset), bool), {}
+    known = np.zeros(len(dataset), bool)
+    embeddings = {}
     for block in results.blocks():
         rows = block.images["row"]
         if rows.max() >= len(dataset) or (dataset.digests[rows] != block.images["digest"]).any():
@@ -46,9 +47,11 @@ def find_flaws(results: Results, dataset: Dataset) -> Flaws:
 
 def _similar_hashes(hashes: np.ndarray) -> np.ndarray:
     """[n, 2] neighbours in sorted order, under rotations that each put other bits first."""
-    rows, pairs = np.flatnonzero(hashes), []
+    rows = np.flatnonzero(hashes)
+    pairs = []
     for shift in range(4, 64, 8):
-        order = rows[np.argsort(hashes[rows] << shift | hashes[rows] >> 64 - shift, kind="stable")]
+        rotated = (hashes[rows] << shift) | (hashes[rows] >> (64 - shift))
+        order = rows[np.argsort(rotated, kind="stable")]
         close = np.bitwise_count(hashes[order[1:]] ^ hashes[order[:-1]]) <= HASH_BITS
         pairs.append(np.sort(np.stack([order[:-1][close], order[1:][close]], axis=1), axis=1))
     return np.unique(np.concatenate(pairs), axis=0)

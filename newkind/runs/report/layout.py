@@ -1,22 +1,27 @@
 """A 2-D map in which neighbours stay together.
 
 It has UMAP's forces (McInnes et al., 2018) in a few lines of NumPy, because naming rewrites the
-report, and must be quick and work without scikit-learn.
+report, and must be quick.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from newkind.features.neighbours import knn_within
+from newkind.features.vectors import Floats, Indices, Points
 from newkind.features.whitening import principal_axes
+
+Places = NDArray[np.complex128]  # [n] x + iy
 
 NEIGHBOURS = 12
 STEPS = 500
-PULLS, PUSHES = 2, 8  # sampled for each point at each step
+PULLS = 2  # neighbours drawn for each point at each step
+PUSHES = 8  # other points, likewise
 START_RADIUS = 10
 BLUR = 0.004  # of the map's side, or a tight class of any size would look like one dot
 
 
-def lay_out(embeddings: np.ndarray) -> np.ndarray:
+def lay_out(embeddings: Points) -> Points:
     """Place [n, D] unit vectors in the unit square: [n, 2], the same every time."""
     count = len(embeddings)
     if count < 3:
@@ -35,25 +40,23 @@ def lay_out(embeddings: np.ndarray) -> np.ndarray:
         np.subtract.at(places, near.ravel(), pulls.ravel())
     points = np.stack([places.real, places.imag], axis=1)
     points += random.normal(0, BLUR * np.ptp(points, axis=0), points.shape)
-    scaled: np.ndarray = (points - points.min(axis=0)) / np.ptp(points, axis=0)
-    return scaled
+    return (points - points.min(axis=0)) / np.ptp(points, axis=0)
 
 
-def _neighbours(embeddings: np.ndarray) -> np.ndarray:
+def _neighbours(embeddings: Points) -> Indices:
     count = max(1, min(NEIGHBOURS, len(embeddings) // 8))
     return np.sort(knn_within(embeddings, count).indices, axis=1)
 
 
-def _start(embeddings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _start(embeddings: Points, neighbours: Indices) -> Places:
     """Two principal components, as complex numbers, smoothed so that no class starts in pieces."""
     centred = embeddings - embeddings.mean(axis=0)
     axes = principal_axes(centred, 2)
-    places: np.ndarray = centred @ axes @ [1j, 1]
+    places = centred @ axes @ [1j, 1]
     for _ in range(10):
         places = places[neighbours].mean(axis=1)
     return places * (START_RADIUS / max(float(np.abs(places).max()), 1e-9))
 
 
-def _squared(gaps: np.ndarray) -> np.ndarray:
-    squared: np.ndarray = gaps.real**2 + gaps.imag**2
-    return squared
+def _squared(gaps: Places) -> Floats:
+    return gaps.real**2 + gaps.imag**2

@@ -66,7 +66,8 @@ function drawLabels(pen) {
   pen.font = `600 11px ${style.fontFamily}`;
   Object.assign(pen, { globalAlpha: 1, textAlign: "center", lineWidth: 3, lineJoin: "round" });
   pen.strokeStyle = style.getPropertyValue("--panel");
-  const [taken, names] = [[], shortNames()];
+  const taken = [];
+  const names = shortNames();
   for (const [cluster, own] of members) {
     if (!own.length || taken.length === MAX_LABELS) continue;
     const text = names.get(cluster);
@@ -114,10 +115,14 @@ function pick(dot) {
 
 /** Show the dot under the pointer, and return its index. */
 function follow({ offsetX, offsetY }) {
-  let [nearest, distance] = [null, REACH];
+  let nearest = null;
+  let distance = REACH;
   dots().forEach(([x, y], dot) => {
     const gap = Math.hypot(x - offsetX, y - offsetY);
-    if (gap < distance) [nearest, distance] = [dot, gap];
+    if (gap < distance) {
+      nearest = dot;
+      distance = gap;
+    }
   });
   pointAt(nearest);
   const beside = (at, size, room) =>

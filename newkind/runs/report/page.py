@@ -13,46 +13,57 @@ import numpy as np
 
 from newkind.core.atomic import replacing
 from newkind.core.card import Cluster, ModelCard
-from newkind.core.tables import read_table
+from newkind.core.overwrite import marked_with, require_replaceable
 from newkind.datasets.dataset import Dataset
+from newkind.features.vectors import Indices
 from newkind.runs.candidates import read_candidates
-from newkind.runs.files import REPORT
+from newkind.runs.decisions import JUNK
+from newkind.runs.files import METRICS, REPORT
+from newkind.runs.images import RunImages
 from newkind.runs.names import run_tag
 from newkind.runs.report import charts
 from newkind.runs.report.flaws import Flaws, find_flaws
 from newkind.runs.report.layout import lay_out
+from newkind.runs.report.skipped import skipped_files
 from newkind.runs.report.survey import EXAMPLES, MISTAKES, Example, Survey
 from newkind.runs.report.thumbnails import MAX_COUNT, thumbnails
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
+from newkind.runs.sharing import SharedNames, shared_text
 
-MAX_LISTED = 500  # skipped files, and notes on the data
+MAX_LISTED = 500  # skipped images, and notes on the data
 MAX_CANDIDATES = 30
 MAX_FLAWED = 24  # of each kind
 MAX_TEXT = 160  # characters of a path or a reason
 
+_is_report = marked_with("· newkind report</title>".encode())
+
 
 @dataclass(frozen=True)
-class Group:
-    """One card of the page."""
+class ClassPanel:
+    """What the page shows of one class."""
 
     index: int  # of its first cluster in the model's card
     cluster: Cluster
     ids: list[int]  # of all its clusters
-    size: int
+    size: int  # in the pile
     labelled: int
     decided: int
-    confidence: float
+    confidence: float | None  # the mean of its predictions, if it has any
     typical: list[Example]
     borderline: list[Example]
 
+    @property
+    def is_junk(self) -> bool:
+        return self.cluster.label == JUNK and self.cluster.status == "new"
+
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidatePanel:
     number: int
     size: int
     examples: list[Example]
-    mostly: int  # the cluster that most of it went to
+    mostly: int  # the class that most of it went to
 
 
 def render_report(
@@ -62,114 +73,127 @@ def render_report(
     reviewed: Reviewed | None,
     dataset: Dataset | None,
 ) -> None:
-    ranked = read_candidates(results)[:MAX_CANDIDATES]
+    """With no `dataset`, the page has only the pictures of the run's previous report."""
+    require_replaceable(results.run / REPORT, _is_report)
+    all_candidates = read_candidates(results)
+    shown_candidates = all_candidates[:MAX_CANDIDATES]
     flaws = find_flaws(results, dataset) if dataset is not None else Flaws([], [], [])
     flawed = [*flaws.blank[:MAX_FLAWED], *flaws.half_missing[:MAX_FLAWED]]
     flawed += chain(*flaws.copies[:MAX_FLAWED])
-    survey = Survey(results, card, reviewed, wanted={*flawed, *chain(*ranked)})
-    groups, candidates = _groups(card, survey), _candidates(ranked, survey)
-    new = [g for g in groups.values() if g.cluster.status == "new" and g.size]
-    old = [g for g in groups.values() if g.cluster.status == "old"]
-    mistakes = survey.mistakes[0]
-    examples = [g.typical[0] for g in new + old if g.typical] + mistakes
-    examples += [survey.examples[row] for row in flawed]
-    examples += [example for candidate in candidates for example in candidate.examples]
-    examples += [example for g in new + old for example in g.typical + g.borderline]
-    pictures = thumbnails(examples, dataset, results.run / REPORT, card.preprocessing.levels)
+    survey = Survey(results, card, reviewed, wanted={*flawed, *chain(*shown_candidates)})
 
-    def nearest(among: list[Group]) -> dict[int, int | None]:
-        others = np.array([g.index for g in among], dtype=int)
-        return {g.index: survey.nearest(g.index, others) for g in new}
+    panels = _class_panels(card, survey)
+    old = [panel for panel in panels.values() if panel.cluster.status == "old"]
+    not_old = [panel for panel in panels.values() if panel.cluster.status == "new"]
+    new = [panel for panel in not_old if panel.size and not panel.is_junk]
+    junk = [panel for panel in not_old if panel.size and panel.is_junk]
+    candidates = [_candidate_panel(n, rows, survey) for n, rows in enumerate(shown_candidates, 1)]
+
+    # The most needed first, in case there is no room for all.
+    examples = [panel.typical[0] for panel in new + old if panel.typical] + survey.mistakes
+    examples += [survey.examples[row] for row in flawed]
+    examples += chain.from_iterable(candidate.examples for candidate in candidates)
+    examples += chain.from_iterable(p.typical + p.borderline for p in new + old + junk)
+    images = RunImages(results, dataset) if results.summary.earlier else dataset
+    pictures = thumbnails(examples, images, results.run / REPORT, card.preprocessing.levels)
+    shared_name = SharedNames(chain(survey.map.paths, (example.path for example in examples)))
+
+    def nearest(among: list[ClassPanel]) -> dict[int, int | None]:
+        others = np.array([panel.index for panel in among], dtype=int)
+        return {panel.index: survey.nearest(panel.index, others) for panel in new}
 
     _render(
         file,
         title=results.run.resolve().name,
         run_tag=run_tag(card.run_id),
         summary=results.summary,
+        backbone=_backbone_name(results.summary.backbone),
         card=card,
         survey=survey,
-        groups=groups,
-        new=sorted(new, key=lambda g: -g.size),
-        old=sorted(old, key=lambda g: g.cluster.label.casefold()),
-        empty=[g for g in groups.values() if g.cluster.status == "new" and not g.size],
+        panels=panels,
+        new=sorted(new, key=lambda panel: -panel.size),
+        old=sorted(old, key=lambda panel: panel.cluster.label.casefold()),
+        junk=junk,
+        empty=[panel for panel in not_old if not panel.size and not panel.is_junk],
         nearest_old=nearest(old),
         nearest_new=nearest(new),
         candidates=candidates,
-        mistakes=mistakes,
+        candidate_count=len(all_candidates),
         flaws=flaws,
         pictures=pictures,
         pictures_missing=len({example.digest for example in examples} - pictures.keys()),
-        skipped=_skipped(results.run, dataset),
-        notes=list(dataset.notes) if dataset is not None else [],
-        data=_script_data(card, survey),
+        shared_name=shared_name,
+        skipped=skipped_files(results.run, dataset),
+        notes=[shared_text(note) for note in dataset.notes] if dataset is not None else [],
+        data=_map_data(card, survey, shared_name),
         **_charts(results, survey),
     )
 
 
-def _groups(card: ModelCard, survey: Survey) -> dict[int, Group]:
-    """By first cluster. With very many classes each gets fewer examples."""
-    clusters, firsts = card.clusters, np.unique(survey.group_of).tolist()
-    new = sum(clusters[at].status == "new" and survey.sizes[at] > 0 for at in firsts)
-    old = sum(clusters[at].status == "old" for at in firsts)
+def _class_panels(card: ModelCard, survey: Survey) -> dict[int, ClassPanel]:
+    """By class. With very many classes each gets fewer examples."""
+    clusters = card.clusters
+    classes = np.unique(survey.class_of).tolist()
+    new = sum(clusters[index].status == "new" and survey.sizes[index] > 0 for index in classes)
+    old = sum(clusters[index].status == "old" for index in classes)
     # A new class gets two rows of pictures, and an old one half of each.
     room = MAX_COUNT - MISTAKES - MAX_CANDIDATES * EXAMPLES - 4 * MAX_FLAWED
     per_row = int(np.clip(room // max(2 * new + old, 1), 1, EXAMPLES))
 
-    def group(at: int) -> Group:
-        size, decided = int(survey.sizes[at]), int(survey.decided[at])
-        shown = per_row if clusters[at].status == "new" else per_row // 2
-        typical = survey.typical[at][: max(shown, 1)] or survey.typical_labelled[at][:per_row]
-        borderline = [example for example in survey.borderline[at] if example not in typical]
-        return Group(
-            index=at,
-            cluster=clusters[at],
-            ids=[clusters[other].id for other in np.flatnonzero(survey.group_of == at)],
-            size=size,
-            labelled=int(survey.labelled[at]),
-            decided=decided,
-            confidence=float(survey.confidence_sums[at]) / max(size, 1),
+    def panel(index: int) -> ClassPanel:
+        predicted = int(survey.sizes[index] - survey.decided[index])
+        shown = per_row if clusters[index].status == "new" else per_row // 2
+        typical = survey.typical[index][: max(shown, 1)] or survey.typical_labelled[index][:per_row]
+        borderline = [example for example in survey.borderline[index] if example not in typical]
+        return ClassPanel(
+            index=index,
+            cluster=clusters[index],
+            ids=[clusters[other].id for other in np.flatnonzero(survey.class_of == index)],
+            size=int(survey.sizes[index]),
+            labelled=int(survey.labelled[index]),
+            decided=int(survey.decided[index]),
+            confidence=float(survey.confidence_sums[index]) / predicted if predicted else None,
             typical=typical,
             borderline=borderline[:shown],
         )
 
-    return {at: group(at) for at in firsts}
+    return {index: panel(index) for index in classes}
 
 
-def _candidates(ranked: list[np.ndarray], survey: Survey) -> list[Candidate]:
-    def candidate(number: int, rows: np.ndarray) -> Candidate:
-        members = [survey.examples[row] for row in rows.tolist()]
-        mostly = np.bincount(survey.group_of[[member.cluster for member in members]]).argmax()
-        shown = members[:: max(1, len(members) // EXAMPLES)][:EXAMPLES]
-        return Candidate(number, len(members), shown, int(mostly))
+def _candidate_panel(number: int, rows: Indices, survey: Survey) -> CandidatePanel:
+    members = [survey.examples[row] for row in rows.tolist()]
+    mostly = np.bincount(survey.class_of[[member.cluster for member in members]]).argmax()
+    step = max(1, len(members) // EXAMPLES)
+    return CandidatePanel(number, len(members), members[::step][:EXAMPLES], int(mostly))
 
-    return [candidate(number, rows) for number, rows in enumerate(ranked, 1)]
+
+def _backbone_name(backbone: str) -> str:
+    """A name on the Hub, such as `facebook/dinov2-small`, or the last part of a local path."""
+    return Path(backbone).name if backbone.count("/") > 1 else shared_text(backbone)
 
 
 def _charts(results: Results, survey: Survey) -> dict[str, Any]:
     count = results.summary.class_count
-    headlines, others = charts.training_charts(results.run / "metrics.jsonl")
+    headlines, others = charts.training_charts(results.run / METRICS)
     return {
         "count_chart": count and charts.count_chart(count),
         "headline_charts": headlines,
         "other_charts": others,
         "histograms": {
-            status: charts.histogram(f"{sum(counts):,} images called {status}", counts)
+            status: charts.histogram(f"{sum(counts):,} predictions of {status} classes", counts)
             for status, counts in zip(("old", "new"), survey.histograms.tolist(), strict=True)
         },
     }
 
 
-def _skipped(run: Path, dataset: Dataset | None) -> list[tuple[str, str]]:
-    if (file := run / "skipped.csv").is_file():
-        return [(row["path"], row["reason"]) for row in read_table(file, ("path", "reason"))]
-    return list(dataset.skipped) if dataset is not None else []
-
-
-def _script_data(card: ModelCard, survey: Survey) -> dict[str, Any]:
+def _map_data(card: ModelCard, survey: Survey, shared_name: SharedNames) -> dict[str, Any]:
     """What page.js needs."""
-    ids = np.array([cluster.id for cluster in card.clusters])[survey.map_groups]
-    places = np.round(1000 * lay_out(survey.map_embeddings)).astype(int)
-    return {"points": np.column_stack([places, ids]).tolist(), "paths": survey.map_paths.tolist()}
+    ids = np.array([cluster.id for cluster in card.clusters])[survey.map.classes]
+    places = np.round(1000 * lay_out(survey.map.embeddings)).astype(int)
+    return {
+        "points": np.column_stack([places, ids]).tolist(),
+        "paths": [shared_name(path) for path in survey.map.paths],
+    }
 
 
 def _render(file: Path, **content: Any) -> None:

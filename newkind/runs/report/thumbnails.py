@@ -16,7 +16,10 @@ from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.core.storage import Unreachable, threads_for
 from newkind.datasets.dataset import Dataset
+from newkind.runs.images import RunImages
 from newkind.runs.report.survey import Example
+
+Images = Dataset | RunImages
 
 MAX_COUNT = 7000
 BUDGET_BYTES = 14_000_000  # 19 MB once in base64
@@ -29,7 +32,7 @@ _IN_PAGE = re.compile(r'<img data-digest="(\d+)" src="data:image/webp;base64,([\
 
 
 def thumbnails(
-    examples: Iterable[Example], dataset: Dataset | None, page: Path, levels: Levels | None
+    examples: Iterable[Example], dataset: Images | None, page: Path, levels: Levels | None
 ) -> dict[int, str]:
     """Digest -> base64 WebP. An image that cannot be had is left out.
 
@@ -62,10 +65,10 @@ def _in_page(page: Path) -> dict[int, str]:
     return {int(digest): data for digest, data in _IN_PAGE.findall(text)}
 
 
-def _make(dataset: Dataset, row: int, allowance: int, levels: Levels | None) -> str | None:
+def _make(dataset: Images, row: int, allowance: int, levels: Levels | None) -> str | None:
     sides = [side for side in SIDES if side * side * min(QUALITIES.values()) <= allowance]
     try:
-        image = decode(dataset.read(row), min_side=sides[0], levels=levels)
+        image = decode(dataset.read(row), min_side=sides[0], levels=levels, allow_partial=True)
     except Unreachable:
         raise  # or every picture would wait for the same dead server
     except (UserError, ImageError, OSError):
