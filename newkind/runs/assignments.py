@@ -1,9 +1,10 @@
 """`assignments.csv`: each item of the pile, with the class that the model or a person gave it."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from newkind.runs.reviewed import Reviewed
 
 COLUMNS = ("path", "cluster", "label", "status", "confidence")  # what a model alone can fill
 BOX_COLUMNS = ("x", "y", "width", "height")
+
+_WRITTEN = re.compile(r"was (?P<cluster>\d{1,9})/(?P<image>[0-9a-f]{6})/(?P<label>.*)", re.DOTALL)
 
 Source = Literal["model", "person"]
 
@@ -33,10 +36,34 @@ class Assignment(NamedTuple):
     digest: int = 0  # of the original file's bytes
     group: int = -1  # equal for the frames of a burst, or the copies of a photo
     set_aside: bool = False  # in the test set
+    fresh: bool = False  # and was so before this round was trained
 
     @property
     def junk(self) -> bool:
         return self.label == JUNK and self.status == "new"
+
+
+class Written(NamedTuple):
+    """The last column: what a row said when it was written, by which an import sees its edits."""
+
+    cluster: int
+    image: str  # the last digits of its digest
+    label: str
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> Self:
+        return cls(assignment.cluster, _short(assignment.digest), assignment.label)
+
+    @classmethod
+    def parse(cls, cell: str) -> Self | None:
+        found = _WRITTEN.fullmatch(cell)
+        return cls(int(found["cluster"]), found["image"], found["label"]) if found else None
+
+    def is_of(self, digest: int) -> bool:
+        return self.image == _short(digest)
+
+    def __str__(self) -> str:
+        return f"was {self.cluster}/{self.image}/{self.label}"
 
 
 @dataclass(frozen=True)
@@ -67,7 +94,7 @@ def sort_blocks(
         found = Sorted(
             block,
             cluster=best[:, 0].copy(),
-            rival=best[:, -1],
+            rival=best[:, -1].copy(),
             confidence=confidences[:, 0],
             by_person=np.zeros(len(best), bool),
             given=np.array([*of_prototype, -1])[block.images["label"]],
@@ -109,16 +136,24 @@ def assignments_of(
                 digest=digests[at],
                 group=int(block.groups[at]),
                 set_aside=digests[at] in set_aside,
+                fresh=digests[at] in results.test_digests,
             )
 
 
 def write_rows(file: Path, assignments: Iterable[Assignment]) -> None:
+    """In order of path. The columns of a box are there only if some item has one."""
     ordered = sorted(assignments)
-    boxed = any(split_name(a.path)[1] for a in ordered)
+    has_boxes = any(split_name(assignment.path)[1] for assignment in ordered)
+    box_columns = BOX_COLUMNS if has_boxes else ()
 
-    def cells(a: Assignment) -> tuple[object, ...]:
-        path, box = split_name(a.path)
-        row = (path, a.cluster, a.label, a.status, f"{a.confidence:.4f}", a.source)
-        return (*row, *(box or [""] * len(BOX_COLUMNS))) if boxed else row
+    def cells(item: Assignment) -> tuple[object, ...]:
+        path, box = split_name(item.path)
+        answer = (item.cluster, item.label, item.status, f"{item.confidence:.4f}", item.source)
+        box_cells = box or ("",) * len(box_columns)
+        return (path, *answer, *box_cells, str(Written.of(item)))
 
-    write_table(file, (*COLUMNS, "source", *BOX_COLUMNS * boxed), map(cells, ordered))
+    write_table(file, (*COLUMNS, "source", *box_columns, "written"), map(cells, ordered))
+
+
+def _short(digest: int) -> str:
+    return f"{digest:016x}"[-6:]

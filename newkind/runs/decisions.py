@@ -59,7 +59,7 @@ class Standing:
     names: Names = field(default_factory=dict)  # empty before the first step
     different: frozenset[frozenset[str]] = frozenset()
     dismissed: tuple[frozenset[int], ...] = ()
-    set_aside: frozenset[int] = frozenset()
+    set_aside: frozenset[int] = frozenset()  # the test set's digests
     sample: Sequence[bool] = ()  # whether each spot-checked prediction was right, oldest first
     since_sample: int = 0  # decisions made after the last spot check
     teaches: bool = False  # whether there is a decision that training did not know of

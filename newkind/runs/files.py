@@ -6,6 +6,7 @@ CONFIG = "config.json"
 CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
+TRACKER_IDS = (".mlflow-run", ".wandb-run")
 RESULTS = "results"
 SUMMARY = f"{RESULTS}/summary.json"  # written last, so it marks the results as complete
 CANDIDATES = "candidates.csv"
@@ -30,5 +31,5 @@ PUBLISHING_LOCK = ".publish.lock"
 # What a run replaces or deletes at the top of its folder.
 OWNED = (
     *(CONFIG, CHECKPOINTS, METRICS, TENSORBOARD, RESULTS, CANDIDATES, SKIPPED),
-    *(DECISIONS, MODEL, ASSIGNMENTS, REPORT),
+    *(DECISIONS, MODEL, ASSIGNMENTS, REPORT, *TRACKER_IDS),
 )

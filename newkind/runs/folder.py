@@ -1,5 +1,6 @@
 """The run folder's identity: one job at a time, and one config and data set for good."""
 
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 
 from newkind.core.atomic import PARTIAL_SUFFIX, write_text
 from newkind.core.errors import UserError
+from newkind.core.overwrite import Recogniser, json_with, nothing, require_all_replaceable
 from newkind.core.versions import parse_versioned
 from newkind.runs import files
 from newkind.runs.files import CHECKPOINTS, CONFIG, RECORD, RESULTS
@@ -19,6 +21,10 @@ from newkind.runs.results import ClassCount, Results
 FORMAT_VERSION = 3
 LOCK_WAIT_SECONDS = 3
 SHARING_WAIT_SECONDS = 10  # a network file system may show a new file late
+
+
+class CannotWrite(UserError):
+    """The disk is full, or the run folder is read-only."""
 
 
 class Inputs(BaseModel, frozen=True):
@@ -43,7 +49,14 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
-        return (self.path / RECORD).exists()
+        """Other tools write a run.json too. A damaged one is ours if a job's token is there."""
+        record = self.path / RECORD
+        if not record.is_file():
+            return False
+        try:
+            return json_with("format_version", "inputs")(record)
+        except ValueError:
+            return (self.path / files.JOB_TOKEN).exists()
 
     @property
     def has_begun(self) -> bool:
@@ -51,22 +64,20 @@ class RunFolder:
         return any(self.path.glob(f"{CHECKPOINTS}/*/*.json")) or (self.path / RESULTS).is_dir()
 
     @property
-    def began_in_version_1(self) -> bool:
-        """Such a run goes on with the method that it began with."""
-        return self.has_begun and self.record().format_version == 1
-
-    @property
     def is_finished(self) -> bool:
         outputs = (files.CARD, files.ASSIGNMENTS, files.REPORT)
         return Results.exist(self.path) and all((self.path / name).is_file() for name in outputs)
 
+    def require_usable(self) -> None:
+        """Stop if a run here would replace or delete something that no run wrote."""
+        outputs: dict[str, Recogniser] = {files.JOB_LOCK: nothing, files.JOB_TOKEN: _is_token}
+        if not self.is_run:
+            outputs |= dict.fromkeys((RECORD, *files.OWNED), nothing)
+        require_all_replaceable(self.path, outputs)
+
     def lock(self) -> None:
         """Claim the folder. The system frees the claim when this process ends, however it ends."""
-        if (self.path / CONFIG).exists() and not self.is_run:
-            raise UserError(
-                f"{self.path} holds a {CONFIG} that training did not write, and would overwrite. "
-                "Give the run a folder of its own."
-            )
+        self.require_usable()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(timeout=LOCK_WAIT_SECONDS)
@@ -76,7 +87,7 @@ class RunFolder:
                 "output folder."
             ) from None
         for folder in (self.path, self.path / RESULTS):  # what a killed job was writing
-            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            for leftover in folder.glob(f".{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
 
     def unlock(self) -> None:
@@ -91,7 +102,8 @@ class RunFolder:
             self.unlock()
 
     def leave_token(self) -> str:
-        write_text(self.path / files.JOB_TOKEN, token := uuid.uuid4().hex)
+        token = uuid.uuid4().hex
+        write_text(self.path / files.JOB_TOKEN, token)
         return token
 
     def require_token(self, token: str, rank: int) -> None:
@@ -132,7 +144,11 @@ def locked(run: Path, lock: str) -> Iterator[None]:
         with FileLock(run.resolve() / lock, is_singleton=True):
             yield
     except OSError as error:
-        raise UserError(
+        raise CannotWrite(
             f"Cannot write to {run}: {error.strerror or error}. Check that the disk has room and "
             "that you may write there, then try again."
         ) from error
+
+
+def _is_token(file: Path) -> bool:
+    return file.stat().st_size == 32 and bool(re.fullmatch(rb"[0-9a-f]+", file.read_bytes()))

@@ -6,7 +6,8 @@ import numpy as np
 
 from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
-from newkind.runs.results import Results
+from newkind.runs.history import find_earlier
+from newkind.runs.results import EarlierRound, Results
 
 
 class RunImages:
@@ -19,7 +20,7 @@ class RunImages:
         self._starts = [0, *(each.first_row for each in earlier)]
         self._sizes = [earlier[0].first_row, *(each.images for each in earlier)]
         self._folders = [results.run, *(results.resolve(each.folder) for each in earlier)]
-        found = [own, *(_if_there(results.resolve(each.shards)) for each in earlier)]
+        found = [own, *(_shards_of(results, each) for each in earlier)]
         self._parts = [
             part if part is not None and len(part) == size else None
             for part, size in zip(found, self._sizes, strict=True)
@@ -39,10 +40,16 @@ class RunImages:
         )
 
     @property
+    def parts(self) -> list[tuple[int, Dataset]]:
+        """The first row and the shards of each round whose shards are there."""
+        rounds = zip(self._starts, self._parts, strict=True)
+        return [(start, part) for start, part in rounds if part is not None]
+
+    @property
     def missing(self) -> list[str]:
         """The run folders whose shards are gone."""
-        pairs = zip(self._folders, self._parts, strict=True)
-        return [str(folder) for folder, part in pairs if part is None]
+        rounds = zip(self._folders, self._parts, self._sizes, strict=True)
+        return [str(folder) for folder, part, size in rounds if part is None and size]
 
     def read(self, row: int) -> bytes:
         part, row = self._locate(row)
@@ -76,8 +83,11 @@ class RunImages:
         return part, row - self._starts[index]
 
 
-def _if_there(location: str) -> Dataset | None:
+def _shards_of(results: Results, earlier: EarlierRound) -> Dataset | None:
+    if not earlier.images:
+        return None
+    found = find_earlier(results, earlier)
     try:
-        return Dataset(location)
+        return Dataset(found.shards if found else results.resolve(earlier.shards))
     except (UserError, OSError):
         return None

@@ -4,9 +4,10 @@ Export, assignments, naming and the report all work from here, a block at a time
 need neither torch nor the memory for every embedding at once.
 """
 
+import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +16,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from newkind.core import storage
 from newkind.core.atomic import write_text
 from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
 from newkind.runs.arrays import save_array
-from newkind.runs.files import RESULTS, SUMMARY
+from newkind.runs.files import CONFIG, RESULTS, SUMMARY
 from newkind.runs.pooling import write_pooled
 
 FORMAT_VERSION = 3
 BLOCK_ROWS = 8192
+_TEST_SET = "set_aside.npy"
 
 IMAGE_FIELDS = np.dtype(
     [
@@ -52,19 +55,24 @@ class EarlierRound(BaseModel, frozen=True):
     folder: str
     shards: str
     first_row: int  # its rows follow this round's, and those of the rounds in between
-    images: int  # in its shards
+    images: int  # in its shards; 0 if later rounds have all of them
+    last_step: int  # of its log, when it was taken over
+    next_id: int  # the first cluster id that it had not used when the next round began
 
 
 class Summary(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     run_id: str
-    shards: str  # a URL, an absolute path, or a path inside the run folder
+    shards: str  # a URL, or a path relative to the run folder
     backbone: str
     preprocessing: Preprocessing
     clusters: tuple[Cluster, ...]  # one a prototype, as training left them, before any naming
     class_count: ClassCount | None = None  # None when the count was given
-    previous_run: str | None = None  # the folder of the round before
+    previous_run: str | None = None  # the folder of the round before, likewise relative
     earlier: tuple[EarlierRound, ...] = ()  # whose items the results hold too, latest first
+    next_id: int = 0  # earlier rounds have used no cluster id from this one on
+    aliases: dict[str, int] = {}  # a class's name in an earlier round -> its id
+    mislabelled: dict[int, int] = {}  # digest -> the class in the input, which review corrected
     parts: int
     temperature: float = TRAINING_TEMPERATURE  # that the scores were fitted at
     grouped: bool = False  # whether some images share a group
@@ -126,7 +134,15 @@ class Results:
     @property
     def shards(self) -> str:
         """Where the images are. Shards inside the run folder move with it."""
-        return self.resolve(self.summary.shards)
+        location = self.resolve(self.summary.shards)
+        if "://" in location or Path(location).exists():
+            return location
+        # The run has been moved away from shards that lie outside it. Its config names them too.
+        with suppress(OSError, ValueError, KeyError):
+            configured = Path(json.loads((self.run / CONFIG).read_bytes())["data"]["shards"])
+            if configured.exists():
+                return str(configured.resolve())
+        return location
 
     def resolve(self, location: str) -> str:
         """A location that the summary holds, as a URL or an absolute path."""
@@ -136,6 +152,13 @@ class Results:
     def prototypes(self) -> np.ndarray:
         """[K, D] float32, unit length. An image's scores are `embedding @ prototypes.T`."""
         return self._load("prototypes.npy")
+
+    @cached_property
+    def test_digests(self) -> frozenset[int]:
+        """The items that were set aside before this round, and that it has not trained on."""
+        if not (self._folder / _TEST_SET).exists():
+            return frozenset()
+        return frozenset(self._load(_TEST_SET).tolist())
 
     @property
     def readout(self) -> ReadoutWeights | None:
@@ -216,6 +239,10 @@ def write_earlier_part(
     _write_block(run / RESULTS / f"earlier-{part:05d}", block, grouped, sources)
 
 
+def write_test_digests(run: Path, digests: Collection[int]) -> None:
+    save_array(run / RESULTS / _TEST_SET, np.array(sorted(digests), np.uint64))
+
+
 def write_summary(
     run: Path, summary: Summary, prototypes: np.ndarray, readout: ReadoutWeights | None = None
 ) -> None:
@@ -227,7 +254,33 @@ def write_summary(
         for earlier in (False, True):
             if stems := _stems(summary, earlier=earlier):
                 write_pooled([run / RESULTS / stem for stem in stems])
-    write_text(run / SUMMARY, summary.model_dump_json(indent=2))
+    write_text(run / SUMMARY, _shareable(summary, run).model_dump_json(indent=2))
+
+
+def _shareable(summary: Summary, run: Path) -> Summary:
+    """With no absolute path and no secret, so that runs can be moved together, and handed on."""
+
+    def relative(location: str) -> str:
+        if "://" in location:
+            return storage.shown(location)
+        try:
+            return Path(
+                os.path.relpath((run.resolve() / location).resolve(), run.resolve())
+            ).as_posix()
+        except ValueError:  # Windows has no path from one drive to another
+            return location
+
+    earlier = tuple(
+        each.model_copy(update={"folder": relative(each.folder), "shards": relative(each.shards)})
+        for each in summary.earlier
+    )
+    return summary.model_copy(
+        update={
+            "shards": relative(summary.shards),
+            "previous_run": summary.previous_run and relative(summary.previous_run),
+            "earlier": earlier,
+        }
+    )
 
 
 def _stems(summary: Summary, *, earlier: bool) -> list[str]:

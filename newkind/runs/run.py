@@ -1,5 +1,6 @@
 """`Run`: a finished run's folder, its decisions, and each item's label now."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from newkind.runs import files, publishing, staging
 from newkind.runs.assignments import Assignment, assignments_of, sort_blocks
 from newkind.runs.decisions import HistoryEntry, Step
 from newkind.runs.folder import locked
-from newkind.runs.history import first_free_id, inherited_step
+from newkind.runs.history import first_free_id
 from newkind.runs.images import RunImages
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
@@ -26,6 +27,8 @@ from newkind.runs.publishing import Draft
 from newkind.runs.report.page import render_report
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
+
+log = logging.getLogger(__name__)
 
 
 class Conflict(UserError):
@@ -108,14 +111,23 @@ class Run:
             return self._state
 
     def assignments(
-        self, *, labelled: bool = False, this_round: bool = False
+        self, *, labelled: bool = False, this_round: bool = False, quiet: bool = False
     ) -> Iterator[Assignment]:
         """Each item of the pile with its label now: what publishing has written, or would write.
 
         Args:
             labelled: give the labelled items instead, with any correction made in review.
             this_round: leave out the items of earlier rounds.
+            quiet: do not warn if the run is too old to hold those.
         """
+        summary = self.results.summary
+        if summary.previous_run and not (summary.earlier or labelled or this_round or quiet):
+            log.warning(
+                "%s was trained by an earlier newkind, and holds only its own round's images. To "
+                "join all rounds, run `newkind discover --from %s` with a new --out.",
+                self.folder,
+                self.folder,
+            )
         with self._threads:
             set_aside = self.log.standing().set_aside
             if self.is_published:
@@ -218,14 +230,9 @@ class Run:
     def write_outputs(self) -> None:
         """After training or an export: write `assignments.csv` and the report.
 
-        What was published stays published, and earlier rounds' decisions are taken over.
-        Decisions of this round that are not published stay so.
+        What was published stays published, and so do earlier rounds' decisions. Decisions of this
+        round that are not published stay so.
         """
-        if self.results.summary.previous_run and not self.log.exists():
-            with self._deciding() as state:
-                if step := inherited_step(self.results, state.names):
-                    self.log.add(Step("Begin", names=state.names | dict(step.names)), fixed=True)
-                    self.log.add(step, fixed=True)
         with staging.publishing_lock(self.folder):
             if self.is_published or self._reviewed or self.history():
                 self._write(self._card, self._reviewed)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from newkind.core.atomic import sync_folder, write_text
+from newkind.core.atomic import move_over, sync_folder, write_text
 from newkind.core.card import ModelCard
 from newkind.runs.files import ASSIGNMENTS, ASSIGNMENTS_CHECKSUM, PUBLISHING_LOCK, REPORT, REVIEWED
 from newkind.runs.folder import locked
@@ -54,7 +54,7 @@ def complete(run: Path, model_id: str) -> None:
         with suppress(FileNotFoundError):
             if name == ASSIGNMENTS and (staged / name).exists():
                 _keep_edits(run)
-            (staged / name).replace(run / name)
+            move_over(staged / name, run / name)
     sync_folder(run)
     shutil.rmtree(staged, ignore_errors=True)
 

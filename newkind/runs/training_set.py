@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.joined import Images
 from newkind.runs.groups import Source, find_groups
+
+if TYPE_CHECKING:
+    from newkind.runs.rounds.training import Carried
 
 MAX_HELD_OUT = 2000  # more would not calibrate any better
 MOST_OF_A_CLASS = 0.25  # that whole groups may hold out
@@ -24,13 +28,19 @@ class TrainingSet:
     images: Images  # those, and after them any of earlier rounds
     rows: np.ndarray  # those that take part, ascending
     given: np.ndarray  # a person's labels
-    labels: np.ndarray  # what training is told
+    labels: np.ndarray  # what training learns from: not those held out, but earlier decisions
     hints: np.ndarray  # what places the prototypes at the start: the labels, and earlier rounds
     known: tuple[Cluster, ...]  # the first prototypes; discovery adds the others
     next_id: int
     previous: Path | None = None  # the run of the round before
     source: Source = "none"  # of the groups
     groups: np.ndarray | None = None  # each group's first row; None if every image is alone
+    carried: "Carried | None" = None  # what a later round takes over
+
+    @property
+    def set_aside(self) -> np.ndarray:
+        """The rows of the run's own shards that an earlier round put in the test set."""
+        return np.setdiff1d(np.arange(len(self.dataset)), self.rows)
 
     def group_of(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.groups is None else self.groups[rows]
@@ -72,29 +82,37 @@ def first_round(dataset: Dataset, *, held_out_share: float, seed: int) -> Traini
 
 def with_groups(data: TrainingSet, source: Source, held_out_share: float, seed: int) -> TrainingSet:
     """Find the groups, and hold out whole ones: a burst's other frames would give it away."""
-    own, alone = find_groups(data.dataset, source), np.arange(len(data.given))
+    own = find_groups(data.dataset, source)
+    alone = np.arange(len(data.given))
     if source == "none":
         return replace(data, source=source, groups=None)
     if (own == alone[: len(own)]).all():
         return replace(data, source=source)
     groups = np.concatenate([own, data.group_of(alone[len(own) :])])  # carried images keep theirs
     labelled = data.given >= 0
-    told = _hold_out_groups(data.given, groups, held_out_share, seed)
-    labels, hints = (np.where(labelled, told, before) for before in (data.labels, data.hints))
+    trainable = data.given.copy()
+    trainable[data.set_aside] = -1
+    visible = _hold_out_groups(trainable, groups, held_out_share, seed)
+    labels = np.where(labelled, visible, data.labels)
+    hints = np.where(labelled, visible, data.hints)
     return replace(data, labels=labels, hints=hints, source=source, groups=groups)
 
 
 def _hold_out_groups(given: np.ndarray, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
     """A group may be larger than its class's share, so the classes share one quota."""
-    labelled, labels = np.flatnonzero(given >= 0), given.copy()
+    labels = given.copy()
+    labelled = np.flatnonzero(given >= 0)
     labelled = labelled[np.argsort(groups[labelled], kind="stable")]
     members = np.split(labelled, np.flatnonzero(np.diff(groups[labelled])) + 1)
     quota = min(int(share * len(labelled)), MAX_HELD_OUT)
     spare = np.bincount(given[labelled]) * max(share, MOST_OF_A_CLASS)
     for index in np.random.default_rng(seed).permutation(len(members))[: 4 * quota]:
-        taken = np.bincount(given[rows := members[index]], minlength=len(spare))
+        rows = members[index]
+        taken = np.bincount(given[rows], minlength=len(spare))
         if len(rows) <= quota and (taken <= spare).all():
-            labels[rows], quota, spare = -1, quota - len(rows), spare - taken
+            labels[rows] = -1
+            quota -= len(rows)
+            spare -= taken
     return labels
 
 

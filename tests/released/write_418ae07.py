@@ -26,7 +26,7 @@ def command(*words):
 
 
 def discover(pictures, out, classes, previous=None, **more):
-    values = settings("", "backbone", "", train__keep_checkpoints=1, **more)
+    values = settings("", "backbone", "", **more)
     for key in ("data.shards", "output", "model.classes"):
         del values[key]
     folders = (f"{pictures}/labelled", f"{pictures}/unlabelled")

@@ -65,6 +65,9 @@ def write_run(
     }
     summary = {"shards": str(run / "no-shards"), "parts": 2} | summary
     write_summary(run, Summary(**shared, **summary), prototypes)
+    # An absolute path, so that tests can copy the run away from its shards.
+    stored = Results(run).summary.model_copy(update={"shards": summary["shards"]})
+    (run / files.SUMMARY).write_text(stored.model_dump_json())
     card = ModelCard(**shared)
     card.save(run / "model")
     write_rows(run / files.ASSIGNMENTS, Run(run).assignments())

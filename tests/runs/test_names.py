@@ -1,13 +1,17 @@
 import subprocess
 import sys
 from collections import Counter
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from newkind.core.card import Cluster, ModelCard
 from newkind.core.errors import UserError
-from newkind.runs.names import renamed
+from newkind.runs.names import renamed, tidy
 from tests.runs.synthetic import newkind, old_and_new, read_csv, unit, write_run
 
 
@@ -52,6 +56,22 @@ def test_naming_is_undone_to_the_byte(run, how):
     assert contents(run) == before
 
 
+def test_an_old_class_can_be_renamed_and_stays_old(run):
+    apply(run, ["1,feline", "9,feline"])
+    assert {key for key in answers(run) if "feline" in key} == {
+        (1, "feline", "old"),
+        (9, "feline", "old"),
+    }
+
+
+@settings(max_examples=50, deadline=None)
+@given(st.text(max_size=12))
+def test_a_tidy_name_stays_as_it_is_and_fits_into_xml(typed):
+    name = tidy(typed)
+    assert tidy(name) == name == tidy(f"\ufeff{typed} \u200b")
+    assert (ElementTree.fromstring(f"<a>{escape(name)}</a>").text or "") == name
+
+
 def test_a_cluster_that_the_file_leaves_out_keeps_its_name(run):
     apply(run, ["2,sky"])
     apply(run, ["5.0,sun"])
@@ -81,7 +101,7 @@ def test_a_name_like_a_formula_stays_text_in_the_assignments(run):
         (["2,sky", "3,sun"], None, "no cluster 3"),
         (["2,sky", "2,sun"], None, "line 3"),
         (["two,sky"], None, "not a cluster"),
-        (["1,dog"], None, "old class 'cat'"),
+        (["2,caf\u00c3\u00a9"], None, "wrong encoding"),
         (["2,Cat"], None, "'Cat' and 'cat'"),
         (["2,sky", "5,SKY"], None, "'SKY' and 'sky'"),
         (["2,new-005"], None, "unnamed"),
@@ -108,6 +128,7 @@ def test_a_folder_that_is_not_a_run_is_not_created(tmp_path):
     assert not (tmp_path / "typo").exists()
 
 
+@pytest.mark.slow
 def test_every_command_on_results_works_without_the_train_extra(run, tmp_path):
     table = run / "assignments.csv"
     commands = [

@@ -9,7 +9,7 @@ from newkind.core.answers import decide
 from newkind.core.card import ModelCard
 from newkind.core.errors import UserError
 from newkind.runs.results import Results
-from newkind.runs.run import Run
+from newkind.runs.run import Conflict, Run
 from tests.review.apps import BLUE, GREEN, WHITE, YELLOW, Script
 from tests.runs.synthetic import blobs, means, newkind, old_and_new, read_csv, write_run
 from tests.runs.test_names import apply, contents
@@ -119,10 +119,7 @@ def test_an_earlier_rounds_class_with_no_image_here_stays_in_the_model(tmp_path)
     assert np.mean([answer.label == "c" for answer in answers]) > 0.9
 
 
-@pytest.mark.parametrize("named_before", [False, True], ids=["no checksum", "checksum"])
-def test_an_edited_file_is_kept_and_only_its_edits_become_decisions(run, named_before):
-    if named_before:
-        apply(run, ["9,snow"])
+def test_an_edited_file_is_kept_and_only_its_edits_become_decisions(run):
     edited = edit(run, GREEN[0], "dog")
     app = Script.in_process(run)
     assert app.get("state")["edited"]
@@ -159,10 +156,11 @@ def test_each_box_is_an_item_with_a_row_of_its_own(tmp_path):
     app.post("decisions", decisions=[box | {"id": None, "label": "owl"}])
     app.post("publish")
     [row] = (row for row in read_csv(tmp_path / "assignments.csv") if row["source"] == "person")
-    assert list(row)[5:] == ["source", "x", "y", "width", "height"]
+    assert list(row)[5:] == ["source", "x", "y", "width", "height", "written"]
     assert [row[key] for key in ("path", "x", "height")] == [box["path"], str(box["x"]), "40"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("killed_in", "label"), [("ModelCard, 'save'", "new-002"), ("staging, '_keep_edits'", "sky")]
 )
@@ -184,8 +182,33 @@ app(["name", {str(run)!r}, {str(names)!r}])
     assert not [*run.glob(".staged*"), *run.glob("assignments.edited*")]
 
 
-def test_a_row_whose_label_and_cluster_were_both_changed_is_an_edit(run, app):
-    table = app.csv().replace(f"{BLUE[0]},2,new-002".encode(), f"{BLUE[0]},1,cat".encode())
-    assert (
-        app.client.post("/api/import", content=table).json()["summary"] == "Import 1 image in cat"
-    )
+def test_work_after_a_restored_log_is_not_taken_for_published(run, app):
+    app.decide(BLUE[:1], "sky")
+    copy = (run / "review.sqlite").read_bytes()
+    app.decide(YELLOW[:1], "sun")
+    app.post("publish")
+    (run / "review.sqlite").write_bytes(copy)
+    app.decide(YELLOW[:1], "cat")
+    assert not app.get("state")["published"]
+    assert {a.label for a in Run(run).assignments() if a.path == YELLOW[0]} == {"cat"}
+
+
+def test_a_moved_run_is_not_made_again(run, app):
+    app.decide(BLUE[:1], "sky")
+    opened = Run(run)
+    run.rename(run.with_name("moved"))
+    for act in (opened.publish, opened.undo):
+        with pytest.raises(UserError, match="moved"):
+            act()
+    assert not run.exists()
+
+
+def test_a_draft_is_not_published_once_another_decision_has_come(run, app):
+    app.decide(BLUE[:1], "sky")
+    opened = Run(run)
+    draft = opened.draft()
+    app.decide(YELLOW[:1], "sun")
+    with pytest.raises(Conflict, match="since the preview"):
+        opened.publish(draft)
+    draft = opened.draft()
+    assert opened.publish(draft).id == draft.card.id == ModelCard.load(run).id

@@ -1,6 +1,6 @@
 """A run's items, labelled ones included, in the order that numbers them throughout review."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -55,12 +55,19 @@ class Items:
             found[at] = self._by_digest.get(digests[at], -1)
         return found
 
-    def find(self, path: str, box: Box | None = None) -> int:
-        """The item at a path: of several, the latest round's, and there the pile's."""
+    def find(
+        self, path: str, box: Box | None = None, fits: Callable[[int], bool] | None = None
+    ) -> int:
+        """The item at a path. Of several: the latest round's, and there the pile's.
+
+        Args:
+            fits: says of a digest whether it is the wanted item's. Such an item comes first.
+        """
         name = item_name(path, box)
-        item = self._by_path.get(name, self._by_key.get(path_key(name)))
-        if item is not None:
-            return item
+        found = self._by_path.get(name) or self._by_key.get(path_key(name))
+        if found:
+            fitting = [item for item in found if fits is not None and fits(int(self.digests[item]))]
+            return (fitting or found)[0]
         if box is None and any(split_name(other)[0] == path for other in self.paths):
             raise UserError(f"{path!r} has boxes. Say which, with x, y, width and height.")
         raise UserError(f"This run has no image {name[:200]!r}. Give paths as in assignments.csv.")
@@ -82,13 +89,15 @@ class Items:
         return [part for part in parts if len(part)]
 
     @cached_property
-    def _by_path(self) -> dict[str, int]:
-        order = np.lexsort((self.in_pile, self.rounds))  # the last of equal paths wins
-        return {self.paths[item]: item for item in order.tolist()}
+    def _by_path(self) -> dict[str, list[int]]:
+        by_path: dict[str, list[int]] = {}
+        for item in np.lexsort((~self.in_pile, -self.rounds)).tolist():
+            by_path.setdefault(self.paths[item], []).append(item)
+        return by_path
 
     @cached_property
-    def _by_key(self) -> dict[str, int]:
-        return {path_key(path): item for path, item in self._by_path.items()}
+    def _by_key(self) -> dict[str, list[int]]:
+        return {path_key(path): items for path, items in self._by_path.items()}
 
     @cached_property
     def _by_digest(self) -> dict[int, int]:

@@ -61,7 +61,10 @@ class StoredStep:
     different: list[tuple[ClassRef, ClassRef]] = field(default_factory=list)
     dismissed: list[frozenset[int]] = field(default_factory=list)
     set_aside: list[int] = field(default_factory=list)
-    sample: list[bool] = field(default_factory=list)
+    sample: dict[ItemKey, bool] = field(default_factory=dict)
+
+    def names_only(self) -> "StoredStep":
+        return StoredStep(self.run, self.time, self.summary, names=self.names)
 
 
 Steps = Sequence[tuple[StepRow, StoredStep]]  # oldest first
@@ -178,13 +181,17 @@ def _rejections(live: Steps, classes: _Classes, decisions: list[Decision]) -> li
 
 
 def _spot_checks(live: Steps) -> tuple[list[bool], int]:
-    """Whether each spot-checked prediction was right, and the number of decisions since."""
-    sample: list[bool] = []
+    """Whether each spot-checked prediction was right, and the number of decisions since.
+
+    An item counts once. If it is drawn again, its prediction is the person's own label.
+    """
+    sample: dict[ItemKey, bool] = {}
     since = 0
     for _, step in live:
         if step.sample:
-            sample += step.sample
+            for item, was_right in step.sample.items():
+                sample.setdefault(item, was_right)
             since = 0
         else:
             since += len(step.decisions)
-    return sample, since
+    return list(sample.values()), since

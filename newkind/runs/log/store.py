@@ -3,11 +3,13 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from newkind.core.errors import UserError
 from newkind.runs import files
 from newkind.runs.decisions import Decision, HistoryEntry, Rejection, Standing, Step, class_ids
+from newkind.runs.folder import CannotWrite
 from newkind.runs.log import schema
 from newkind.runs.log.replay import (
     ClassRef,
@@ -46,11 +48,30 @@ class DecisionLog:
         self._refresh()
         return self._standing
 
-    def own_standing(self) -> Standing:
-        """Like `standing`, without the decisions that were taken over from earlier rounds."""
+    def standing_after(self, step: int) -> Standing:
+        """What a person has decided in this run since a step, with the classes' names of now."""
         self._refresh()
-        own = [(row, step) for row, step in self._steps if row.state != "fixed" or step.names]
-        return replay(own, self._run_id)
+        steps = [
+            (row, stored if row.id > step and row.state != "fixed" else stored.names_only())
+            for row, stored in self._steps
+        ]
+        return replace(replay(steps, self._run_id), set_aside=self._standing.set_aside)
+
+    def last_step(self) -> int:
+        """The id of the last step that is not undone."""
+        self._refresh()
+        return max((row.id for row, _ in self._steps if row.state != "undone"), default=0)
+
+    def has_ever_decided(self) -> bool:
+        """Whether any step may have changed a prediction, even if it was undone later."""
+        if not self.exists():
+            return False
+        with self._reading() as db:
+            [[found]] = db.execute(
+                "SELECT EXISTS (SELECT 1 FROM decisions) OR EXISTS (SELECT 1 FROM rejections)"
+                " OR EXISTS (SELECT 1 FROM names WHERE label IS NULL)"
+            )
+        return bool(found)
 
     def history(self) -> list[HistoryEntry]:
         """A person's steps that are not undone, newest first."""
@@ -179,7 +200,8 @@ class DecisionLog:
                     )
                 yield db
         except sqlite3.DatabaseError as error:
-            raise UserError(
+            kind = CannotWrite if isinstance(error, sqlite3.OperationalError) else UserError
+            raise kind(
                 f"Cannot use {self.file}: {error}. Check that the disk has room and that you may "
                 "write there. If the file is damaged, restore it from a copy."
             ) from error
@@ -242,7 +264,7 @@ def _read_from(db: sqlite3.Connection, first: int) -> dict[int, StoredStep]:
             of = ClassRef(step.run, class_id, label)
             step.decisions[item] = StoredDecision(position, decision, of)
         if guess is not None:
-            step.sample.append(guess == label)
+            step.sample[item] = guess == label
 
     for id, cluster, label, class_id in select("cluster, label, class", "names"):
         steps[id].names.append(Naming(cluster, label, class_id))
