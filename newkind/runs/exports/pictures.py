@@ -39,7 +39,7 @@ class PictureWriter:
         self._keep_metadata = keep_metadata
 
     def frames(self) -> Iterator[Frame]:
-        with progress("Writing images", len(self._frames)) as task:
+        with progress(f"Writing {len(self._frames):,} images", len(self._frames)) as task:
             for done, frame in enumerate(self._frames, 1):
                 yield frame
                 if done % _FRAMES_A_TICK == 0:
