@@ -5,6 +5,8 @@
 #
 # On SIGTERM the ranks save, and this script exits with 143 once they have. `deepspeed` itself
 # would exit at once, and the scheduler would then kill the ranks before their checkpoint.
+#
+# The nodes trust whoever connects to them: with more than one, use a trusted network.
 set -euo pipefail
 : "${MASTER_ADDR:?set it to the address of node 0}" "${NODES:?set it to the number of nodes}"
 : "${NODE_RANK:?set it to the number of this node, from 0}" "${GPUS_PER_NODE:?set it}"

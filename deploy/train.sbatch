@@ -19,14 +19,28 @@ set -uo pipefail
 
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR NODES=$SLURM_JOB_NUM_NODES GPUS_PER_NODE=$SLURM_GPUS_ON_NODE
-export NEWKIND_CACHE=${NEWKIND_CACHE:-/var/tmp/newkind-$UID} # on each node's own disk
+
+run_node() {
+    # By default the view cache is on each node's own disk, which other users share.
+    if [[ -z ${NEWKIND_CACHE:-} ]]; then
+        export NEWKIND_CACHE=/var/tmp/newkind-$UID
+        mkdir -m 700 "$NEWKIND_CACHE" 2>/dev/null
+        if [[ -L $NEWKIND_CACHE || ! -d $NEWKIND_CACHE || ! -O $NEWKIND_CACHE ]]; then
+            echo "error: $NEWKIND_CACHE on $HOSTNAME is not your own folder." \
+                "Set NEWKIND_CACHE to another." >&2
+            touch "$NEWKIND_MISTAKE_FILE"
+            exit 2
+        fi
+        chmod 700 "$NEWKIND_CACHE"
+    fi
+    NODE_RANK=$SLURM_NODEID exec bash deploy/node.sh "$@"
+}
 
 # srun reports the highest status, which is that of the nodes it killed. Hence a note of a mistake.
 export NEWKIND_MISTAKE_FILE=.newkind-mistake-$SLURM_JOB_ID
 trap 'rm -f "$NEWKIND_MISTAKE_FILE"' EXIT
-# shellcheck disable=SC2016 # each node expands its own number
 srun --cpu-bind=none --kill-on-bad-exit=1 \
-    bash -c 'NODE_RANK=$SLURM_NODEID exec bash deploy/node.sh "$@"' node "$@"
+    bash -c "$(declare -f run_node); run_node \"\$@\"" node "$@"
 status=$?
 if [[ -e $NEWKIND_MISTAKE_FILE ]] || ((status == 2)); then
     exit 2

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests import tiny
 from tests.serving.servers import eventually
@@ -49,6 +50,7 @@ def commands(folder, **scripts):
     return {"PATH": path, "NOTES": str(folder)}
 
 
+@pytest.mark.launcher
 def test_sigterm_to_one_node_saves_stops_both_and_requeues(shards, backbone, tmp_path, monkeypatch):
     more = {"train__epochs": 100_000, "train__checkpoint_seconds": 3600}
     settings = tiny.settings(shards, backbone, tmp_path / "run", **more)
@@ -98,6 +100,7 @@ def test_what_follows_each_status(launcher, restarts, node, job, requeued, tmp_p
     deepspeed = f'#!/bin/bash\necho "GPUs $NEWKIND_VISIBLE_DEVICES"; exit {launcher}'
     environment = commands(tmp_path, scontrol=SCONTROL, srun=KILLING_SRUN, deepspeed=deepspeed)
     environment |= SLURM | {"SLURM_RESTART_COUNT": str(restarts), "CUDA_VISIBLE_DEVICES": "4,5"}
+    environment["NEWKIND_CACHE"] = str(tmp_path / "cache")
     ended = subprocess.run(
         ["bash", "deploy/train.sbatch"], cwd=tmp_path, env=environment, capture_output=True
     )
@@ -107,6 +110,7 @@ def test_what_follows_each_status(launcher, restarts, node, job, requeued, tmp_p
     assert b"GPUs 4,5" in ended.stdout and not list(tmp_path.glob(".newkind*"))
 
 
+@pytest.mark.launcher
 def test_a_launch_over_ssh_takes_our_settings_along_and_no_secret(tmp_path):
     (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=1\n")
     stand_ins = {"ssh": "#!/bin/bash\necho 127.0.0.1", "pdsh": '#!/bin/bash\necho "pdsh $*"'}
@@ -121,3 +125,37 @@ def test_a_launch_over_ssh_takes_our_settings_along_and_no_secret(tmp_path):
     sent = printed[printed.rindex("pdsh -S") :]
     assert 'export NEWKIND_CACHE="/fast disk/cache";' in sent and "HF_HOME=/models;" in sent
     assert "hush" not in printed
+
+
+@pytest.mark.parametrize("before", ["nothing", "an open folder", "a link"])
+def test_slurms_default_cache_is_private(before, tmp_path):
+    (tmp_path / "deploy").symlink_to(tiny.ROOT / "deploy")
+    script = (tiny.ROOT / "deploy/train.sbatch").read_text().replace("/var/tmp", str(tmp_path))
+    (tmp_path / "train.sbatch").write_text(script)
+    cache = tmp_path / f"newkind-{os.getuid()}"
+    if before == "an open folder":
+        cache.mkdir(mode=0o755)
+    if before == "a link":
+        cache.symlink_to(tmp_path)
+    deepspeed = '#!/bin/bash\necho "cache $NEWKIND_CACHE"'
+    environment = commands(tmp_path, scontrol=SCONTROL, srun=KILLING_SRUN, deepspeed=deepspeed)
+    ended = subprocess.run(
+        ["bash", "train.sbatch"], cwd=tmp_path, env=environment | SLURM, capture_output=True
+    )
+    if before == "a link":
+        assert ended.returncode == 2 and b"not your own folder" in ended.stderr
+    else:
+        assert ended.returncode == 0 and f"cache {cache}" in ended.stdout.decode()
+        assert cache.stat().st_mode & 0o777 == 0o700
+
+
+def test_only_the_kubernetes_jobs_own_pods_reach_its_ranks():
+    text = (tiny.ROOT / "deploy/kubernetes/train/train.yaml").read_text()
+    found = {item["kind"]: item["spec"] for item in yaml.safe_load_all(text)}
+    pod, policy = found["Job"]["template"], found["NetworkPolicy"]
+    own_pods = {"matchLabels": pod["metadata"]["labels"]}
+    assert policy["podSelector"] == own_pods and "Ingress" in policy["policyTypes"]
+    ranks, metrics = policy["ingress"]
+    assert ranks == {"from": [{"podSelector": own_pods}]}
+    [exposed] = pod["spec"]["containers"][0]["ports"]
+    assert metrics["ports"] == [{"protocol": "TCP", "port": exposed["containerPort"]}]

@@ -9,8 +9,9 @@ DeepSpeed's own checkpoints are pickles, and would keep the first rank's banks o
 
 import hashlib
 import logging
-import shutil
+import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ from safetensors.torch import load_file
 from safetensors.torch import save as serialise
 from torch import Tensor
 
-from newkind.core.atomic import replacing, write_text
+from newkind.core.atomic import PARTIAL_SUFFIX, replacing, write_text
 from newkind.core.errors import UserError
+from newkind.core.overwrite import is_replaceable, json_with, require_replaceable
 from newkind.core.versions import parse_versioned
 from newkind.runs.files import CHECKPOINTS
 from newkind.trainer.runtime.distributed import World
@@ -31,6 +33,10 @@ from newkind.trainer.runtime.distributed import World
 FORMAT_VERSION = 2
 _INDEX = "checkpoint.json"
 _SHARED = "shared.safetensors"
+_FOLDER_NAME = re.compile(r"step-\d{9,}")
+_DATA_FILE_NAME = re.compile(
+    r"(shared|rank-\d{5,})\.safetensors|\.[0-9a-f]{12}" + re.escape(PARTIAL_SUFFIX)
+)
 
 log = logging.getLogger(__name__)
 
@@ -54,22 +60,25 @@ class Checkpoint:
 
     def state(self, owned: np.ndarray, world: World) -> dict[str, Tensor]:
         """One rank's `state_dict`. Whichever rank saved a row of the banks, its owner takes it."""
-        stage, before = self.index.zero_stage, self.index.ranks
-        if stage and world.size != before:
+        if self.index.zero_stage and world.size != self.index.ranks:
             raise UserError(
-                f"This run began on {before} ranks with ZeRO stage {stage}, which cannot "
-                f"go on with {world.size}. Use {before} ranks; only stage 0 can change."
+                f"This run began on {self.index.ranks} ranks with ZeRO stage "
+                f"{self.index.zero_stage}, which cannot go on with {world.size}. "
+                f"Use {self.index.ranks} ranks; only stage 0 can change."
             )
-        state, banks = load_file(self.folder / _SHARED), []
-        for rank in range(before):
+        state = load_file(self.folder / _SHARED)
+        bank_parts = []
+        for rank in range(self.index.ranks):
             saved = load_file(self.folder / _rank_file(rank))
             if rank == world.rank:
                 state |= prefixed("momentum", under("momentum", saved))
-            if bank := under("bank", saved):
-                own = torch.isin(bank["ids"], torch.from_numpy(owned))
-                banks.append({name: rows[own] for name, rows in bank.items()})
-        for name in banks[0] if banks else ():
-            state[f"bank.{name}"] = torch.cat([bank[name] for bank in banks])
+            bank = under("bank", saved)
+            if bank:
+                is_own = torch.isin(bank["ids"], torch.from_numpy(owned))
+                bank_parts.append({name: rows[is_own] for name, rows in bank.items()})
+        if bank_parts:
+            for name in bank_parts[0]:
+                state[f"bank.{name}"] = torch.cat([part[name] for part in bank_parts])
         return _from_version_1(state) if self.index.format_version == 1 else state
 
 
@@ -88,8 +97,12 @@ class Checkpointer:
     def __init__(
         self, run: Path, world: World, *, zero_stage: int, seconds: float, keep: int
     ) -> None:
-        self._run, self._world, self._zero_stage = run, world, zero_stage
-        self._seconds, self._keep, self._saved_at = seconds, keep, time.monotonic()
+        self._run = run
+        self._world = world
+        self._zero_stage = zero_stage
+        self._seconds = seconds
+        self._keep = keep
+        self._saved_at = time.monotonic()
 
     def age(self) -> float:
         return time.monotonic() - self._saved_at
@@ -105,7 +118,9 @@ class Checkpointer:
                 f"The weights are no longer finite at step {step}, so they were not saved. "
                 "Train into a new folder with a lower train.learning_rate."
             )
-        world, folder = self._world, self._run / CHECKPOINTS / f"step-{step:09d}"
+        world = self._world
+        folder = self._run / CHECKPOINTS / f"step-{step:09d}"
+        world.on_main(lambda: require_replaceable(folder, _is_ours))
         files = self._files(state)
 
         def complete(checksums: list[dict[str, str]]) -> None:
@@ -124,7 +139,7 @@ class Checkpointer:
             world.on_main(lambda: complete(checksums))
         except OSError as error:
             if world.is_main:
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
             raise UserError(
                 f"Cannot write a checkpoint to {folder}: {error.strerror or error}. Earlier ones "
                 "are untouched. Make room there, and run the same command again to go on."
@@ -179,16 +194,38 @@ def _fault(folder: Path, world: World) -> str | None:
     return None
 
 
+def _is_ours(folder: Path) -> bool:
+    """Whether it is one of our checkpoints: whole, damaged or half written."""
+    if not folder.is_dir() or not _FOLDER_NAME.fullmatch(folder.name):
+        return False
+    return bool(_data_files(folder)) or json_with("zero_stage", "sha256")(folder / _INDEX)
+
+
 def _complete(run: Path) -> list[Path]:
-    return sorted(index.parent for index in (run / CHECKPOINTS).glob(f"step-*/{_INDEX}"))
+    """The checkpoints whose last file was written, oldest first."""
+    folders = [index.parent for index in (run / CHECKPOINTS).glob(f"step-*/{_INDEX}")]
+    return sorted(folder for folder in folders if is_replaceable(folder, _is_ours))
 
 
 def _prune(run: Path, saved: Path, keep: int) -> None:
     """Drop old and unfinished checkpoints, and later ones: those were passed over as damaged."""
     kept = [folder for folder in _complete(run) if folder <= saved][-keep:]
-    for folder in set((run / CHECKPOINTS).glob("step-*")) - set(kept):
+    for folder in (run / CHECKPOINTS).glob("step-*"):
+        if folder not in kept and not folder.is_symlink() and is_replaceable(folder, _is_ours):
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """Delete a checkpoint's own files. One that somebody else put there stays, with the folder."""
+    with suppress(OSError):
         (folder / _INDEX).unlink(missing_ok=True)  # first, so that half a folder is no checkpoint
-        shutil.rmtree(folder, ignore_errors=True)
+        for file in _data_files(folder):
+            file.unlink()
+        folder.rmdir()
+
+
+def _data_files(folder: Path) -> list[Path]:
+    return [file for file in folder.iterdir() if _DATA_FILE_NAME.fullmatch(file.name)]
 
 
 def _rank_file(rank: int) -> str:

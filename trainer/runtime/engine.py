@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +16,7 @@ from newkind.core.errors import TransientError, UserError
 from newkind.trainer.model.network import Outputs, Student
 from newkind.trainer.runtime.device import choose_device
 from newkind.trainer.runtime.distributed import World
+from newkind.trainer.runtime.loopback import loopback_only
 from newkind.trainer.runtime.signals import Stopped
 
 GPU_RANK_THREADS = 8  # for the clustering at the start, which runs on the host
@@ -40,7 +41,10 @@ class Engine:
         self, student: Student, optimizer: torch.optim.SGD, *, bf16: bool, clip: float
     ) -> None:
         """`clip` bounds the gradient's norm; 0 leaves it alone."""
-        self.student, self.optimizer, self._bf16, self._clip = student, optimizer, bf16, clip
+        self.student = student
+        self.optimizer = optimizer
+        self._bf16 = bf16
+        self._clip = clip
 
     def forward(self, tokens: Tensor) -> Outputs:
         with torch.autocast(tokens.device.type, torch.bfloat16, enabled=self._bf16):
@@ -70,9 +74,8 @@ class Engine:
         or under DeepSpeed, and a run may resume as the other.
         """
         for name, parameter in self._optimised().items():
-            buffer = self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(
-                parameter
-            )
+            buffer = torch.zeros_like(parameter)
+            self.optimizer.state[parameter]["momentum_buffer"] = buffer
             if name in momenta:
                 buffer.copy_(momenta[name])
 
@@ -155,11 +158,14 @@ def init_distributed(*, timeout_seconds: int) -> World:
 
     deepspeed = _deepspeed()
     backend = "nccl" if device.type == "cuda" else "gloo"
-    deepspeed.init_distributed(backend, timeout=timedelta(seconds=timeout_seconds), verbose=False)
+    timeout = timedelta(seconds=timeout_seconds)
+    is_one_machine = int(os.environ["WORLD_SIZE"]) == local_ranks()
+    with loopback_only() if is_one_machine else nullcontext():
+        deepspeed.init_distributed(backend, timeout=timeout, verbose=False)
     # DeepSpeed would exchange gradients in a copy of the group that waits 30 minutes, whatever
     # timeout it was given.
     deepspeed.utils.groups._WORLD_GROUP = dist.group.WORLD
-    if dist.get_rank():  # the main rank speaks for all
+    if dist.get_rank() != 0:  # only the main rank prints progress
         logging.getLogger("newkind").setLevel(logging.ERROR)
     return World(dist.get_rank(), dist.get_world_size(), device)
 

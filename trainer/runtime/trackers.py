@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,8 @@ from newkind.core.atomic import write_text
 from newkind.runs.files import CONFIG
 
 PROJECT = "newkind"
-_SHARED_SECTIONS = ("model", "train", "objective")  # `data` may hold a signed URL
+_EVENTS_SUFFIX = ".newkind"  # marks the TensorBoard files that we wrote
+_SHARED_SECTIONS = ("model", "train", "objective")  # `data` says where the images are
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,12 @@ class TensorBoard:
     def __init__(self, run: Path) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        # Written anew, as metrics.jsonl is: a killed run may have logged past its checkpoint.
-        shutil.rmtree(run / "tensorboard", ignore_errors=True)
-        self._writer = SummaryWriter(run / "tensorboard")
+        # The curves start again, since a killed run may have logged past its checkpoint.
+        folder = run / "tensorboard"
+        for file in folder.glob(f"events.out.tfevents.*{_EVENTS_SUFFIX}"):
+            file.unlink()
+        # `purge_step` hides the curves in an earlier release's files, which have no mark.
+        self._writer = SummaryWriter(folder, filename_suffix=_EVENTS_SUFFIX, purge_step=0)
 
     def add(self, epoch: int, values: dict[str, float]) -> None:
         for name, value in values.items():
@@ -54,16 +57,17 @@ class MLflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
 
-        self._client = client = MlflowClient()
+        client = MlflowClient()
+        self._client = client
 
         def create() -> str:
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
             found = client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else client.create_experiment(name)
-            id = client.create_run(experiment, run_name=run.name).info.run_id
+            run_id = client.create_run(experiment, run_name=run.name).info.run_id
             for key, value in _settings(run).items():
-                client.log_param(id, key, value)
-            return id
+                client.log_param(run_id, key, value)
+            return run_id
 
         self._id = _kept_id(run / ".mlflow-run", create)
         self.logged = max((m.step for m in client.get_metric_history(self._id, "loss")), default=0)
@@ -156,5 +160,6 @@ def _kept_id(file: Path, create: Callable[[], str]) -> str:
 
 
 def _settings(run: Path) -> dict[str, Any]:
+    """From the saved config, which holds no token, and not from the one in memory."""
     config = json.loads((run / CONFIG).read_bytes())
     return {f"{part}.{k}": value for part in _SHARED_SECTIONS for k, value in config[part].items()}

@@ -81,3 +81,22 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: newkind-train}
+---
+# The ranks trust whoever connects to them, so only the job's own pods may. This needs a network
+# plugin that enforces policies, such as Calico or Cilium.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: newkind-train
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: newkind-train}
+  policyTypes: [Ingress]
+  ingress:
+    - from: # on any port, since NCCL chooses its own
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: newkind-train}
+    - from: # Prometheus, in whichever namespace it runs
+        - namespaceSelector: {}
+      ports:
+        - {protocol: TCP, port: 9400}

@@ -15,7 +15,7 @@ from tests.gpu.tracing import traced_only
 from tests.processes import metric_lines
 from tests.tiny import settings
 
-pytestmark = pytest.mark.filterwarnings("error:Could not compile")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:Could not compile")]
 CPU = torch.device("cpu")
 
 

@@ -19,6 +19,8 @@ from tests.processes import outcome, spawn, statuses
 from tests.tiny import settings
 from tests.trainer.runtime import same_batch
 
+pytestmark = pytest.mark.launcher
+
 pytest.importorskip("deepspeed")
 
 

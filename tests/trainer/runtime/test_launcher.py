@@ -1,12 +1,14 @@
 """The real `deepspeed` command, from one machine to two nodes."""
 
 import csv
+import ipaddress
 import json
 import os
 import re
 import signal
 
 import httpx
+import psutil
 import pytest
 
 from newkind.core.errors import UserError
@@ -16,6 +18,8 @@ from newkind.trainer.config.loading import build_config, load_config
 from newkind.trainer.launch import run_launcher
 from tests.datasets.miniatures import imagenet
 from tests.tiny import BIN, ROOT, finish, flags, free_port, launcher, settings, start, write_config
+
+pytestmark = pytest.mark.launcher
 
 pytest.importorskip("deepspeed")
 
@@ -100,6 +104,28 @@ def test_two_nodes_stop_on_sigterm_and_go_on(shards, backbone, pictures, tmp_pat
     # `newkind train` starts the launcher like this on a machine with two GPUs.
     run_launcher(load_config(config), 2)
     assert evaluate(tmp_path / "run", pictures / "truth.csv").pinned.all == 1
+
+
+def test_one_machine_listens_on_loopback_only(shards, backbone, tmp_path):
+    values = settings(shards, backbone, tmp_path / "run", train__epochs=100_000)
+    config = write_config(tmp_path / "config.json", values)
+    # As on a cluster whose profile names its network for jobs on several nodes.
+    interface = next((name for name in psutil.net_if_addrs() if name != "lo"), "lo")
+    job = start(launcher(config, "--num_gpus", 2), GLOO_SOCKET_IFNAME=interface)
+    try:
+        read_until(job, "epoch 1/")
+        top = psutil.Process(job.pid)
+        listening = [
+            connection.laddr
+            for process in (top, *top.children(recursive=True))
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        ]
+    finally:
+        job.terminate()
+    finish(job, status=-signal.SIGTERM)
+    assert len(listening) >= 3  # the store, and gloo on each rank
+    assert [at for at in listening if not ipaddress.ip_address(at.ip).is_loopback] == []
 
 
 def test_a_ranks_mistake_is_raised_in_the_caller_and_its_gpus_are_the_callers(

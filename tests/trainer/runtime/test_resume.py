@@ -17,6 +17,8 @@ from tests import processes
 from tests.processes import metric_lines, outcome, signalling, spawn, statuses
 from tests.tiny import settings, write_pictures
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def values(shards, backbone, tmp_path):

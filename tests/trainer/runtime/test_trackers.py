@@ -9,6 +9,8 @@ import pytest
 from newkind.trainer.runtime.trackers import Trackers
 from tests.processes import metric_lines
 
+pytestmark = pytest.mark.slow
+
 LINES = [{"epoch": n, "loss": 1 / n, "confidence_new": None} for n in (1, 2, 4)]
 
 
@@ -44,6 +46,18 @@ def test_a_run_logs_to_tensorboard_unasked(finished_run):
 
 def test_tensorboard_has_each_epoch_once_after_a_resume(run):
     stop_and_resume("tensorboard", run)
+    assert tensorboard_curve(run) == [(1, 1), (2, 0.5), (4, 0.25)]
+
+
+def test_tensorboard_deletes_no_file_that_it_did_not_write(run):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(run / "tensorboard") as earlier_release:
+        earlier_release.add_scalar("loss", 9, 1)
+    (run / "tensorboard/notes.txt").write_text("mine")
+    before = {file: file.read_bytes() for file in run.glob("tensorboard/*")}
+    stop_and_resume("tensorboard", run)
+    assert {file: file.read_bytes() for file in before} == before
     assert tensorboard_curve(run) == [(1, 1), (2, 0.5), (4, 0.25)]
 
 
