@@ -41,10 +41,16 @@ class Trainer:
         schedule: Callable[[float], float],
     ) -> None:
         """is_new: [K], for each prototype. `schedule` maps progress to a share of the rate."""
-        self.engine, self.student = engine, engine.student
-        self.objective, self.memory, self.world = objective, memory, world
-        self._seed, self._schedule, self._steps_per_epoch = seed, schedule, steps_per_epoch
-        self.step, self.total_steps = 0, epochs * steps_per_epoch
+        self.engine = engine
+        self.student = engine.student
+        self.objective = objective
+        self.memory = memory
+        self.world = world
+        self.step = 0
+        self.total_steps = epochs * steps_per_epoch
+        self._seed = seed
+        self._schedule = schedule
+        self._steps_per_epoch = steps_per_epoch
         self.stats = EpochStats(["loss", *terms.active(objective)], is_new)
         self._captured_losses: Callable[..., dict[str, Tensor]] | None = None
         engine.load_momenta({})
@@ -90,7 +96,8 @@ class Trainer:
             some rank raised it. The flags travel with the finite check, so a step waits for the
             device only once.
         """
-        losses, done = self._losses, self.step / self.total_steps
+        losses = self._losses
+        done = self.step / self.total_steps
         schedule = terms.schedule(self.objective, seed=self._seed, step=self.step, progress=done)
         if self._captured_losses:
             torch.compiler.cudagraph_mark_step_begin()
@@ -136,7 +143,8 @@ class Trainer:
         self.memory.load_shared_state(under("memory", state))
         for name, tensor in under("epoch_stats", state).items():
             self.stats.state[name].copy_(tensor)
-        if banks := self.memory.banks:
+        banks = self.memory.banks
+        if banks:
             rows = {name: rows.to(self.world.device) for name, rows in under("bank", state).items()}
             banks.load(rows.pop("ids"), rows)
         self.step = step
@@ -146,7 +154,7 @@ class Trainer:
     ) -> dict[str, Tensor]:
         prototypes = self.student.classifier.prototypes
         return terms.evaluate(
-            terms.Step(outputs, labels, prototypes, lookup, self.objective, schedule)
+            terms.LossInputs(outputs, labels, prototypes, lookup, self.objective, schedule)
         )
 
     def _gather(self, outputs: Outputs, batch: Batch) -> tuple[Outputs, Tensor, Tensor, Tensor]:
@@ -164,6 +172,6 @@ def _divergence(values: dict[str, Tensor], step: int) -> UserError:
     names = ", ".join(name for name, value in values.items() if not value.isfinite())
     return UserError(
         f"The loss is not finite at step {step} ({names or 'on another rank'}). "
-        "Training stopped before the update, and the checkpoints are sound. Train into a new "
+        "Training stopped before the update, and the checkpoints are intact. Train into a new "
         "folder with a lower train.learning_rate or train.backbone_learning_rate."
     )

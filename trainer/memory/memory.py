@@ -5,7 +5,7 @@ from torch import Tensor
 
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
-from newkind.trainer.memory.queue import Queue
+from newkind.trainer.memory.queue import FeatureQueue
 from newkind.trainer.model.network import Outputs, Student
 from newkind.trainer.objective.lookup import Lookup, QueueNeighbours
 from newkind.trainer.objective.simgcd import mean_prediction
@@ -21,7 +21,7 @@ class Memory:
         classes: int,
         device: torch.device,
         *,
-        queue: Queue | None,
+        queue: FeatureQueue | None,
         banks: Banks | None,
         groups: Tensor | None = None,
     ) -> None:
@@ -91,12 +91,12 @@ class Memory:
         return state
 
     def load_shared_state(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self.shared_state().items():
-            tensor.copy_(state[name])
+        self.running_mean.copy_(state["running_mean"])
+        self.prior.copy_(state["prior"])
         if "clusters" in state:
             self.clusters = state["clusters"].to(self.prior.device)
         if self.queue:
-            self.queue.written = int(state["queue_written"])
+            self.queue.load(state["queue_ids"], state["queue_vectors"], int(state["queue_written"]))
 
     def _probabilities(self, cosines: Tensor) -> Tensor:
         return (cosines / self._objective.student_temperature).softmax(dim=-1)
@@ -154,7 +154,9 @@ def build_memory(
         objective,
         classes,
         world.device,
-        queue=Queue(objective.queue_rows, student.projection_size, world.device) if queue else None,
+        queue=FeatureQueue(objective.queue_rows, student.projection_size, world.device)
+        if queue
+        else None,
         banks=own_banks,
         groups=groups,
     )

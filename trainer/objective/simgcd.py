@@ -53,7 +53,8 @@ def contrastive(vectors: Tensor, *, temp: float) -> Tensor:
 
 def supervised_contrastive(vectors: Tensor, labels: Tensor, *, temp: float) -> Tensor:
     """Among labelled images, pull each view to the others of its class (Eq. 1)."""
-    flat, labels = vectors.flatten(0, 1), labels.repeat(2)
+    flat = vectors.flatten(0, 1)
+    labels = labels.repeat(2)
     known = labels >= 0
     others = known[:, None] & known & ~torch.eye(len(flat), dtype=torch.bool, device=flat.device)
     positives = others & (labels[:, None] == labels)

@@ -46,7 +46,7 @@ def _teacher_temperature(objective: Objective, progress: float) -> float:
 
 
 @dataclass(frozen=True)
-class Step:
+class LossInputs:
     """All that a term may read. Tensors cover the batch of all ranks together."""
 
     outputs: Outputs
@@ -59,12 +59,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Term:
-    loss: Callable[[Step], Tensor]
+    loss: Callable[[LossInputs], Tensor]
     needs: tuple[Need, ...] = ()
     ramped: bool = False  # its weight grows from 0 over the run
 
 
-def _distillation(step: Step) -> Tensor:
+def _distillation(step: LossInputs) -> Tensor:
     return simgcd.distillation(
         step.outputs.cosines,
         student_temp=step.objective.student_temperature,
@@ -72,27 +72,27 @@ def _distillation(step: Step) -> Tensor:
     )
 
 
-def _entropy(step: Step) -> Tensor:
+def _entropy(step: LossInputs) -> Tensor:
     return simgcd.negative_entropy(
         step.lookup.batch_mean, step.lookup.running_mean, step.lookup.prior
     )
 
 
-def _cross_entropy(step: Step) -> Tensor:
+def _cross_entropy(step: LossInputs) -> Tensor:
     temp = step.objective.student_temperature
     return simgcd.cross_entropy(step.outputs.cosines, step.labels, temp=temp)
 
 
-def _contrastive(step: Step) -> Tensor:
+def _contrastive(step: LossInputs) -> Tensor:
     return simgcd.contrastive(step.outputs.projections, temp=step.objective.contrastive_temperature)
 
 
-def _supervised_contrastive(step: Step) -> Tensor:
+def _supervised_contrastive(step: LossInputs) -> Tensor:
     temp = step.objective.supervised_temperature
     return simgcd.supervised_contrastive(step.outputs.projections, step.labels, temp=temp)
 
 
-def _neighbour(step: Step) -> Tensor:
+def _neighbour(step: LossInputs) -> Tensor:
     if step.lookup.queue_neighbours is None:  # the queue is still filling
         return _contrastive(step)
     return amend.neighbour_contrastive(
@@ -103,11 +103,11 @@ def _neighbour(step: Step) -> Tensor:
     )
 
 
-def _margin(step: Step) -> Tensor:
+def _margin(step: LossInputs) -> Tensor:
     return amend.adaptive_margin(step.prototypes)
 
 
-def _semantic_calibration(step: Step) -> Tensor:
+def _semantic_calibration(step: LossInputs) -> Tensor:
     assert step.lookup.neighbourhood is not None
     return degcd.semantic_calibration(
         step.outputs.cosines,
@@ -117,7 +117,7 @@ def _semantic_calibration(step: Step) -> Tensor:
     )
 
 
-def _debiased_contrastive(step: Step) -> Tensor:
+def _debiased_contrastive(step: LossInputs) -> Tensor:
     return degcd.debiased_contrastive(
         step.outputs.cosines,
         step.outputs.debiased_cosines,
@@ -127,7 +127,7 @@ def _debiased_contrastive(step: Step) -> Tensor:
     )
 
 
-def _alignment(step: Step) -> Tensor:
+def _alignment(step: LossInputs) -> Tensor:
     return degcd.alignment(
         step.outputs.debiased_cosines,
         step.labels if step.objective.align_to_labels else None,
@@ -136,7 +136,7 @@ def _alignment(step: Step) -> Tensor:
     )
 
 
-def _cluster_contrastive(step: Step) -> Tensor:
+def _cluster_contrastive(step: LossInputs) -> Tensor:
     """CiPR (Hao et al., 2024): images that the hierarchy put together count as one class."""
     assert step.lookup.clusters is not None
     temp = step.objective.cluster_temperature
@@ -166,7 +166,7 @@ def needs(objective: Objective, need: Need) -> bool:
     return any(need in term.needs for term in active(objective).values())
 
 
-def evaluate(step: Step) -> dict[str, Tensor]:
+def evaluate(step: LossInputs) -> dict[str, Tensor]:
     """The weighted sum as `loss`, and each active term before weighting."""
     values = {}
     total = step.prototypes.new_zeros(())

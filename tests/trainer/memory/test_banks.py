@@ -30,6 +30,7 @@ def test_steps_take_turns_through_a_large_bank_and_skip_the_own_group(rows, clas
         assert torch.equal(banks.nearest(features, groups, 3), ids[searched.topk(3).indices])
 
 
+@pytest.mark.slow
 def test_a_bounded_search_resumes_to_the_same_bits(shards, backbone, tmp_path, quickly):
     more = {"train__checkpoint_seconds": 0, "train__epochs": 2, "objective__recipe": "degcd"}
     whole, broken = (settings(shards, backbone, tmp_path / n, **more) for n in ("whole", "broken"))

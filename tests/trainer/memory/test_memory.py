@@ -4,7 +4,7 @@ import torch
 from newkind.trainer.config.objective import Objective
 from newkind.trainer.memory.banks import Banks
 from newkind.trainer.memory.memory import Memory
-from newkind.trainer.memory.queue import Queue
+from newkind.trainer.memory.queue import FeatureQueue
 from newkind.trainer.model.network import Outputs, unit
 from newkind.trainer.runtime.distributed import World
 
@@ -16,12 +16,20 @@ def seeded():
     torch.manual_seed(0)
 
 
-def test_queue_keeps_the_latest_rows_and_never_returns_the_own_image():
-    queue, written = Queue(20, 4, CPU), []
+@pytest.mark.parametrize("most_paired", [0, 4096])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_queue_keeps_the_latest_rows_and_never_returns_the_own_image(
+    most_paired, resumed, monkeypatch
+):
+    monkeypatch.setattr("newkind.trainer.memory.queue.MOST_PAIRED_ROWS", most_paired)
+    queue, written = FeatureQueue(20, 4, CPU), []
     for _ in range(5):
         ids, vectors = torch.randperm(9)[:6], unit(torch.randn(6, 4))
         queue.write(ids, vectors)
         written += zip(ids.tolist(), vectors, strict=True)
+    if resumed:
+        before, queue = queue, FeatureQueue(20, 4, CPU)
+        queue.load(before.ids, before.vectors, before.written)
 
     def nearest(image, vector, k):
         others = [row for row in written[-20:] if row[0] != image]
@@ -94,7 +102,7 @@ def test_no_search_returns_a_frame_of_the_same_burst():
     ids, both = torch.arange(24), vectors.expand(2, -1, -1)
     objective = Objective(queue_rows=24, queue_warmup_rows=24, neighbours=2, expanded_neighbours=2)
     banks = Banks(ids, 24, 24, momentum=0.9, world=World(), groups=groups)
-    memory = Memory(objective, 24, CPU, queue=Queue(24, 24, CPU), banks=banks, groups=groups)
+    memory = Memory(objective, 24, CPU, queue=FeatureQueue(24, 24, CPU), banks=banks, groups=groups)
     outputs = Outputs(both, 10 * both, both, both, both)
     memory.update(memory.lookup(outputs, ids, torch.ones(24)), outputs, ids, slice(None))
 

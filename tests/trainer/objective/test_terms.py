@@ -37,7 +37,7 @@ def make_step(labels, progress=0.05, recipe="degcd-amend"):
     )
     settings = Objective(**with_recipe({"recipe": recipe, "neighbour_temperature": 0.2}))
     schedule = terms.schedule(settings, seed=0, step=5, progress=progress)
-    return terms.Step(outputs, torch.tensor(labels), leaf(K, D), lookup, settings, schedule)
+    return terms.LossInputs(outputs, torch.tensor(labels), leaf(K, D), lookup, settings, schedule)
 
 
 def softmax(scores, temp):
