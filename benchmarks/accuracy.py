@@ -12,17 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.machine import describe
-from benchmarks.piles import PILES
 from benchmarks.studies import STUDIES, Bench, Row
-from benchmarks.trial import BASELINES, ImageSet, Trial
+from benchmarks.trial import BASELINES, ImageSet, Measurement
 from newkind.trainer.config.loading import parse_overrides
 from newkind.trainer.config.objective import RECIPES
 
 
-def chosen(bench: Bench, methods: list[str], piles: list[str]) -> Iterator[Row]:
-    yield ["Pile", "Method", *bench.names]
-    for pile, method in itertools.product(piles, methods):
-        yield [pile, f"`{method}`", *(bench.cell(Trial(s, method, pile)) for s in bench.sets)]
+def chosen(bench: Bench, methods: list[str]) -> Iterator[Row]:
+    yield ["Method", *bench.names]
+    for method in methods:
+        yield [f"`{method}`", *(bench.cell(Measurement(images, method)) for images in bench.sets)]
 
 
 def show(title: str | None, rows: Iterator[Row]) -> None:
@@ -40,8 +39,6 @@ def main() -> None:
     add("sets", nargs="+", type=ImageSet.parse, metavar="FOLDER:PIXELS[:VIEWS]")
     add("--studies", nargs="+", default=list(STUDIES), choices=STUDIES)
     add("--methods", nargs="+", choices=[*BASELINES, *RECIPES])
-    piles = "\n".join(f"{name}: {meaning}" for name, meaning in PILES.items())
-    add("--piles", nargs="+", default=["whole"], choices=PILES, help=f"for --methods\n{piles}")
     add("--seeds", type=int, default=3)
     add("--set", action="append", default=[], metavar="KEY=VALUE")
     add("--work", type=Path, default=Path("runs/accuracy"))
@@ -52,7 +49,7 @@ def main() -> None:
     bench = Bench(given.sets, given.work, given.seeds, values, measures=not given.remembered)
     print(describe(), *given.set, "All ± half its range / Old / New (seeds, if fewer)", sep="\n")
     if given.methods:
-        show("The chosen methods.", chosen(bench, given.methods, given.piles))
+        show("The chosen methods.", chosen(bench, given.methods))
     else:
         for name in given.studies:
             show(STUDIES[name].__doc__, STUDIES[name](bench))

@@ -61,7 +61,8 @@ def build(python: str, machine: str) -> None:
         command += [f"--platform=manylinux_2_{glibc}_{machine}" for glibc in range(5, 35)]
         subprocess.run([*command, *pinned], check=True)
         for file in installed_files("deepspeed"):
-            (copy := Path(folder, file)).parent.mkdir(parents=True, exist_ok=True)
+            copy = Path(folder, file)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(str(file.locate()), copy)
         Path(folder, "PYTHON").write_text(python)
         with tarfile.open(BUNDLE, "w:xz", preset=1) as archive:

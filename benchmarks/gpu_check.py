@@ -2,6 +2,7 @@
 
 It runs from a bare checkout. Beyond torch, Triton, timm and ONNX Runtime, what it needs is either
 installed or in the bundle that `make gpu-bundle` wrote.
+`--papers SHARDS` also trains SimGCD, AMEND and DeGCD on a packed benchmark, which takes hours.
 `--cpu` goes through the same code at small sizes, in Triton's interpreter: its times mean nothing.
 """
 
@@ -21,7 +22,6 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,7 @@ class Skipped(Exception):
 class Setup:
     device: torch.device
     scratch: Path
+    papers: Path | None = None  # a packed benchmark
 
     @property
     def on_gpu(self) -> bool:
@@ -142,36 +143,12 @@ def cache_building(setup: Setup) -> str:
     )
 
 
-def decoding(setup: Setup) -> str:
-    """Two views of 500 x 375 JPEGs: by one core, and with `data.decode_on_gpu`."""
-    from newkind.core.images import Preprocessing
-    from newkind.datasets.dataset import Dataset
-    from newkind.datasets.packing import pack
-    from newkind.trainer.data.device_views import pairs_on_device
-    from newkind.trainer.data.views import Views
-
-    folder, images = setup.scratch / "jpegs", 256 if setup.on_gpu else 8
-    _write_photos(folder, images)
-    pack(folder / "labelled", folder / "unlabelled", folder / "shards")
-    views = Views(dataset := Dataset(folder / "shards"), Preprocessing(size=224), flip=True)
-    samples = [(row, dataset.read(row)) for row in range(images)]
-    host = partial(views.pairs, samples, seed=0, step=0)
-    device = partial(pairs_on_device, views, samples, setup.device, seed=0, step=0)
-    error = np.abs(device().cpu().numpy().astype(int) - host()).mean()
-    if error > 3:  # decoders differ in how they enlarge the colour planes
-        raise RuntimeError(f"The views differ by {error:.1f} grey levels on average.")
-    rates = [1e3 * images / tuning.milliseconds(way, setup.device) for way in (host, device)]
-    return (
-        f"{rates[0]:,.0f} images a second on the host and {rates[1]:,.0f} on the device. The views "
-        f"differ by {error:.1f} grey levels on average."
-    )
-
-
 def _write_photos(folder: Path, count: int) -> None:
     """Smooth noise, which takes about as many bytes as a photograph. A tail makes each distinct."""
     noise = np.random.default_rng(0).integers(256, size=(75, 100, 3), dtype=np.uint8)
     photo = Image.fromarray(noise).resize((500, 375), Image.Resampling.BICUBIC)
-    photo.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    buffer = io.BytesIO()
+    photo.save(buffer, "JPEG", quality=90)
     for number in range(count):
         place = folder / ("labelled/a", "labelled/b", "unlabelled", "unlabelled")[number % 4]
         place.mkdir(parents=True, exist_ok=True)
@@ -229,6 +206,25 @@ def inference(setup: Setup) -> str:
     return "\n".join(lines)
 
 
+def papers(setup: Setup) -> str:
+    """The three papers' own configs on a packed benchmark, beside their published figures."""
+    if setup.papers is None:
+        raise Skipped("it takes hours, and needs a benchmark: make gpu-check PAPERS=shards/cub")
+    from benchmarks.papers import DEFAULT_WORK, Study, report
+    from tests import tiny
+
+    values: dict[str, object] = {"data.cached_views": 0}
+    if not setup.on_gpu:
+        backbone = tiny.write_backbone(setup.scratch / "papers-backbone")
+        values |= {"model.backbone": str(backbone), "model.image_size": 32}
+        values |= {"train.epochs": 1, "train.batch_size": 12}
+    work = DEFAULT_WORK if setup.on_gpu else setup.scratch / "papers"
+    study = Study(setup.papers, setup.papers / "truth.csv", work, values)
+    for method in ("simgcd", "amend", "degcd"):
+        study.run(method, seed=0)
+    return report(study)
+
+
 def _python(arguments: list[str], seconds: int) -> str:
     """What a Python process printed. It and its children end with the call."""
     with tempfile.TemporaryFile("w+") as log:
@@ -245,24 +241,22 @@ def _python(arguments: list[str], seconds: int) -> str:
         return log.read()
 
 
-PARTS = (kernel_tests, kernel_speed, training_step, cache_building, decoding, whole_job, inference)
+PARTS = (kernel_tests, kernel_speed, training_step, cache_building, whole_job, inference, papers)
 
 
 def stand_in_for_an_install(packages: Path) -> None:
-    """Put the checkout, in its installed layout, and the bundle on every process's path."""
-    (packages / "newkind").mkdir(parents=True)
-    for part in (*ROOT.glob("newkind/*"), ROOT / "kernels", ROOT / "serving", ROOT / "trainer"):
-        (packages / "newkind" / part.name).symlink_to(part)
+    """Put the checkout and the bundle on every process's path."""
+    packages.mkdir()
     if BUNDLE.exists():
         with tarfile.open(BUNDLE) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(packages)
-        if (packages / "PYTHON").read_text() != (here := sysconfig.get_python_version()):
+        here = sysconfig.get_python_version()
+        if (packages / "PYTHON").read_text() != here:
             sys.exit(f"{BUNDLE.name} is for another Python. Run: make gpu-bundle GPU_PYTHON={here}")
     sys.path.insert(1, str(packages))
     others = filter(None, [os.environ.get("PYTHONPATH")])
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(packages), *others])
-    os.environ["PYTHONSAFEPATH"] = "1"  # or the checkout's newkind/, which is a part, comes first
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(packages), *others])
 
 
 def run_parts(setup: Setup, out: Path) -> bool:
@@ -293,6 +287,7 @@ def run_parts(setup: Setup, out: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="rehearse without a GPU")
+    parser.add_argument("--papers", type=Path, metavar="SHARDS", help="a packed benchmark")
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check.md"), help="the report")
     options = parser.parse_args()
     if not options.cpu and not torch.cuda.is_available():
@@ -310,7 +305,7 @@ def main() -> None:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         stand_in_for_an_install(Path(scratch, "packages"))
         device = torch.device("cpu" if options.cpu else "cuda")
-        passed = run_parts(Setup(device, Path(scratch)), options.out)
+        passed = run_parts(Setup(device, Path(scratch), options.papers), options.out)
     outcome = "Nothing failed" if passed else "FAILED"
     print(f"{outcome}, in {time.monotonic() - began:.0f} s. The report is in {options.out}.")
     sys.exit(not passed)

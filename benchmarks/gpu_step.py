@@ -45,7 +45,8 @@ def compare(device: torch.device, backbone: str, batch_size: int, images: int) -
     for name, step in (("eager", eager_step), ("compiled", compiled_step)):
         took = milliseconds(step, device, repeats=50 if on_gpu else 2)
         lines.append(f"| {name} | {took:.2f} | {_launches(step) or 'not counted'} |")
-    if (graphs := counters["stats"]["unique_graphs"]) != 2:
+    graphs = counters["stats"]["unique_graphs"]
+    if graphs != 2:
         raise RuntimeError(
             f"It compiled {graphs} graphs, not one for the model and one for the loss."
         )

@@ -36,6 +36,7 @@ from newkind.trainer.config.schema import Config
 Values = dict[str, Any]  # by config key
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
+DEFAULT_WORK = Path("runs/papers")
 AMEND_CYCLE_EPOCHS = 30  # its code restarts the learning rate this often
 
 
@@ -267,7 +268,7 @@ def main() -> None:
     add("--methods", nargs="+", default=DEFAULT_METHODS, choices=METHODS)
     add("--seeds", type=int, default=3)
     add("--set", action="append", default=[], metavar="KEY=VALUE")
-    add("--work", type=Path, default=Path("runs/papers"))
+    add("--work", type=Path, default=DEFAULT_WORK)
     add("--remembered", action="store_true", help="train nothing, and show what has finished")
     given = parser.parse_args()
 
@@ -282,21 +283,19 @@ def main() -> None:
             for seed in range(given.seeds):
                 for method in given.methods:
                     study.run(method, seed)
-        show(study)
+        print(report(study))
 
 
-def show(study: Study) -> None:
+def report(study: Study) -> str:
+    """Draw the plot, and return the table with a line that says where the plot is."""
     if not any(study.finished(method) for method in METHODS):
-        print(f"No run with these settings has finished in {study.work}.")
-        return
-    print(table(study))
+        return f"No run with these settings has finished in {study.work}."
     file = study.folder / "accuracy-by-epoch.png"
     try:
         plot(study, file)
     except ModuleNotFoundError:
-        print("\nFor the plot, run `pip install matplotlib` and then this command again.")
-    else:
-        print(f"\nThe plot is {file}.")
+        return f"{table(study)}\n\nFor the plot, run `pip install matplotlib` and this again."
+    return f"{table(study)}\n\nThe plot is {file}."
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""One accuracy measurement: a method, on a pile of an image set, with a seed.
+"""One accuracy measurement: a method, on an image set, with a seed.
 
 It trains as `newkind train` does, and scores the last epoch on the cached centre views, which
 saves a pass through the backbone.
 """
 
-import dataclasses
 import hashlib
 import json
 import re
@@ -16,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.piles import chosen_rows
 from newkind.core.atomic import write_text
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.packing import pack
@@ -51,7 +49,8 @@ class ImageSet:
     @classmethod
     def parse(cls, text: str) -> "ImageSet":
         """FOLDER:PIXELS, or FOLDER:PIXELS:VIEWS."""
-        if not (match := re.fullmatch(r"(.+?):(\d+)(?::(\d+))?", text)):
+        match = re.fullmatch(r"(.+?):(\d+)(?::(\d+))?", text)
+        if not match:
             raise ValueError(f"{text} does not end in :PIXELS or :PIXELS:VIEWS")
         return cls(Path(match[1]), int(match[2]), int(match[3] or auto.VIEWS))
 
@@ -70,10 +69,9 @@ class ImageSet:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Measurement:
     images: ImageSet
     method: str = "full"  # a recipe, or one of the baselines
-    pile: str = "whole"
     count: float | None = 1.0  # the count that is given, over the true one; None to estimate it
     values: dict[str, Any] = field(default_factory=dict)  # by config key
     seed: int = 0
@@ -88,9 +86,7 @@ class Trial:
     def file(self, work: Path) -> Path:
         off = {f"objective.{key}": value for key, value in Objective().model_dump().items()}
         config = {k: v for k, v in self._config(work, "-").flat().items() if v != off.get(k)}
-        key = json.dumps(
-            [self.method, self.pile, self.count, config, _code_digest()], sort_keys=True
-        )
+        key = json.dumps([self.method, self.count, config, _code_digest()], sort_keys=True)
         return work / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
     def _config(self, work: Path, output: str) -> Config:
@@ -115,16 +111,16 @@ class Trial:
             groups = auto.choose_groups(config, dataset, world)
             data = inputs.open_training_set(config, dataset, groups, world.size)
             classes = self.images.true_classes(data.dataset)
-            rows = chosen_rows(self.pile, classes, data.dataset.labels)
-            data = dataclasses.replace(data, rows=rows)
             if self.count is not None:
-                given = round(self.count * (int(classes[rows].max()) + 1))
+                given = round(self.count * (int(classes[data.rows].max()) + 1))
                 config = updated(config, {"model.classes": given})
-            found, count = (self._clustered if self.method in BASELINES else trained)(
-                config, data, world
-            )
+            if self.method in BASELINES:
+                found, count = self._clustered(config, data, world)
+            else:
+                found, count = trained(config, data, world)
 
-        truth, old = classes[data.pile(rows)], len(data.dataset.classes)
+        truth = classes[data.pile(data.rows)]
+        old = len(data.dataset.classes)
         return matched_accuracy(truth, found, truth < old)._asdict() | {"classes": count}
 
     def _clustered(self, config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray, int]:

@@ -23,7 +23,8 @@ def accuracy_log(
     """A function that all ranks call together. With no truth file it returns nothing."""
     if file is None:
         return dict
-    truth, rows = world.on_main(lambda: read_truth(Path(file).expanduser())), data.pile(feed.rows)
+    truth = world.on_main(lambda: read_truth(Path(file).expanduser()))
+    rows = data.pile(feed.rows)
     own = [truth.get(path_key(data.dataset.path(row))) for row in rows.tolist()]
     rows = rows[[name is not None for name in own]]
     names = [name for part in world.all_gather_object(own) for name in part if name is not None]

@@ -39,10 +39,12 @@ def launch(config: Config) -> None:
 def run_launcher(config: Config, ranks: int) -> None:
     """Train under the launcher, pass on a request to stop, and raise what one process would."""
     with tempfile.TemporaryDirectory() as folder, stop_requests() as stop_requested:
-        file, error_file = Path(folder, "config.json"), Path(folder, "error")
+        file = Path(folder, "config.json")
+        error_file = Path(folder, "error")
         file.write_text(config.model_dump_json(), encoding="utf-8")
         environment = dict(os.environ)
-        if (visible := environment.pop("CUDA_VISIBLE_DEVICES", None)) is not None:
+        visible = environment.pop("CUDA_VISIBLE_DEVICES", None)
+        if visible is not None:
             environment["NEWKIND_VISIBLE_DEVICES"] = visible
         hostfile = Path(folder, "hostfile")  # or it would look for a cluster's, in /job
         hostfile.write_text(f"localhost slots={ranks}\n")
@@ -60,21 +62,22 @@ def run_launcher(config: Config, ranks: int) -> None:
             if stop_requested.wait(0.2):
                 _stop_ranks(launcher.pid)
                 break
-        if status := launcher.wait():
-            said = error_file.read_text("utf-8") if error_file.exists() else ""
-            raise Stopped if stop_requested.is_set() else _failure(status, said)
+        status = launcher.wait()
+        if status != 0:
+            message = error_file.read_text("utf-8") if error_file.exists() else ""
+            raise Stopped if stop_requested.is_set() else _failure(status, message)
 
 
-def _failure(status: int, said: str) -> BaseException:
+def _failure(status: int, message: str) -> BaseException:
     """The launcher exits with the first bad status, or 256 - N if signal N ended a rank."""
     if status in (STOPPED_STATUS, 256 - signal.SIGTERM):
         return Stopped()
-    if said:
-        return UserError(said) if status == USER_ERROR_STATUS else TransientError(said)
+    if message:
+        return UserError(message) if status == USER_ERROR_STATUS else TransientError(message)
     cause = {
         256 - signal.SIGABRT: "A rank aborted. Lost contact with another, if NCCL says so above",
         256 - signal.SIGKILL: "A rank was killed, perhaps because memory ran out",
-    }.get(status, f"A rank failed with status {status}; its own words are above")
+    }.get(status, f"A rank failed with status {status}; its own error is above")
     return TransientError(f"{cause}. The same command goes on from the last checkpoint.")
 
 

@@ -52,5 +52,5 @@ def test_a_run_is_measured_once_and_plotted(pictures, shards, backbone, tmp_path
     assert result.final.all == 1 and len(result.epochs) == values["train.epochs"]
     study.run("full", 0)
     assert study.finished("full") == {0: result}
-    papers.show(study)
+    assert "| `full` | 1 | 100.0 |" in papers.report(study)
     assert (study.folder / "accuracy-by-epoch.png").read_bytes().startswith(b"\x89PNG")

@@ -11,10 +11,13 @@ import pytest
 
 CAPI = Path(importlib.util.find_spec("onnxruntime").origin).parent / "capi"
 PROVIDER = CAPI / "libonnxruntime_providers_cuda.so"
-pytestmark = pytest.mark.skipif(
-    not (PROVIDER.exists() and shutil.which("cc") and shutil.which("readelf")),
-    reason="needs onnxruntime-gpu on Linux, and a C compiler",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (PROVIDER.exists() and shutil.which("cc") and shutil.which("readelf")),
+        reason="needs onnxruntime-gpu on Linux, and a C compiler",
+    ),
+]
 
 # Every other function does nothing and reports success.
 BODIES = {

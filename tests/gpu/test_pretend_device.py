@@ -11,7 +11,7 @@ from newkind.trainer.trainer import Trainer
 from tests.gpu.pretend import pretend_gpu
 from tests.tiny import settings
 
-pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:'pin_memory' argument")]
 MOST_OPERATIONS = 900  # in a step, with the plain top-k in place of the kernel
 
 

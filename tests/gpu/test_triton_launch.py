@@ -13,6 +13,8 @@ from triton.backends.compiler import GPUTarget  # noqa: E402
 
 from newkind.kernels import fused, plain, tuning  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 IDS = torch.arange(9000)
 ARGUMENTS = (torch.ones(3, 64).half(), torch.ones(9000, 64).half(), 5, IDS, IDS[:3])
 SEARCH = partial(fused.search, tiling=fused.tilings(torch.float16, 5)[1])

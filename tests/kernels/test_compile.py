@@ -17,6 +17,8 @@ from triton.compiler import ASTSource  # noqa: E402
 
 from newkind.kernels import fused  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 TENSOR_CORES = {80: "HMMA", 90: "HGMMA"}
 SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}

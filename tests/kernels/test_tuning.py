@@ -56,6 +56,7 @@ def test_a_kernel_that_cannot_be_built_loses_with_a_warning(monkeypatch):
         assert search(40).shape == (2, 3)
 
 
+@pytest.mark.slow
 def test_works_without_triton():
     script = """
 import sys

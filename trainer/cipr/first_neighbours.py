@@ -35,9 +35,8 @@ class Level:
         """Join each node to its target, [n]."""
         count = len(targets)
         links = (np.arange(count), targets.cpu().numpy())
-        parts, part = connected_components(
-            coo_array((np.ones(count), links), (count, count)), False
-        )
+        graph = coo_array((np.ones(count), links), shape=(count, count))
+        parts, part = connected_components(graph, directed=False)
         part = torch.from_numpy(part).to(targets)
         return Level(
             part[self.members],
@@ -47,7 +46,7 @@ class Level:
 
 
 def levels(features: Tensor, labels: Tensor) -> Iterator[Level]:
-    """From an image a node, up to where nothing more can merge. features: [N, D], unit length."""
+    """From one node for each image, until nothing more can merge. features: [N, D], unit."""
     level = Level(torch.arange(len(features), device=features.device), features, labels)
     while True:
         yield level
@@ -56,7 +55,8 @@ def levels(features: Tensor, labels: Tensor) -> Iterator[Level]:
         for label in level.labels[level.labels >= 0].unique():
             nodes = (level.labels == label).nonzero().flatten()
             targets[nodes] = nodes[_chains(means[nodes].cpu().numpy())]
-        if len((above := level.linked(targets)).sums) == len(level.sums):
+        above = level.linked(targets)
+        if len(above.sums) == len(level.sums):
             return
         level = above
 
@@ -67,8 +67,9 @@ def merged_down(hierarchy: list[Level], classes: int) -> Level:
     Each label becomes one cluster first, because a model has one prototype for an old class.
     Fewer clusters come back only if there are too few images.
     """
-    for level in reversed(hierarchy):
-        if len((level := _one_a_label(level)).sums) >= classes:
+    for candidate in reversed(hierarchy):
+        level = _one_node_per_label(candidate)
+        if len(level.sums) >= classes:
             break
     while len(level.sums) > classes:
         free = (level.labels < 0).nonzero().flatten()
@@ -90,7 +91,8 @@ def _nearest(means: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _chains(means: np.ndarray) -> Tensor:
     """Cut one class's n nodes into chains of ceil(sqrt(n)), each step to the nearest free node."""
-    targets, free = np.arange(len(means)), np.ones(len(means), bool)
+    targets = np.arange(len(means))
+    free = np.ones(len(means), bool)
     length = math.ceil(math.sqrt(len(means)))
     node = 0
     for taken in range(len(means)):
@@ -103,7 +105,7 @@ def _chains(means: np.ndarray) -> Tensor:
     return torch.from_numpy(targets)
 
 
-def _one_a_label(level: Level) -> Level:
+def _one_node_per_label(level: Level) -> Level:
     targets = torch.arange(len(level.labels), device=level.labels.device)
     for label in level.labels[level.labels >= 0].unique():
         same = level.labels == label

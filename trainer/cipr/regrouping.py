@@ -16,13 +16,14 @@ POSITIVE_LEVEL = 2  # images that share a cluster after two rounds are positives
 
 @torch.no_grad()
 def regroup(trainer: Trainer, data: TrainingSet, feed: Feed) -> None:
-    """All ranks call this together. It does nothing unless a term needs the groups.
+    """All ranks call this together. It does nothing unless a term needs CiPR's clusters.
 
     The method clusters all images at once, so unlike the other recipes it gathers all features.
     """
     if not needs(trainer.objective, "clusters"):
         return
-    world, device = trainer.world, trainer.world.device
+    world = trainer.world
+    device = world.device
     own = embed(trainer.student.tail, feed.centre_views(feed.rows), len(feed.rows), world)
     features = gathered(feed.rows, own, world).to(device)
     classifier = trainer.student.classifier
@@ -30,14 +31,13 @@ def regroup(trainer: Trainer, data: TrainingSet, feed: Feed) -> None:
     def cluster() -> tuple[Tensor, Tensor]:
         hierarchy = list(levels(features, torch.from_numpy(data.labels[data.rows]).to(device)))
         final = merged_down(hierarchy, len(classifier.weight))
-        return hierarchy[: POSITIVE_LEVEL + 1][-1].members.cpu(), _placed(
-            final, classifier.prototypes
-        )
+        positives = hierarchy[min(POSITIVE_LEVEL, len(hierarchy) - 1)]
+        return positives.members.cpu(), _placed(final, classifier.prototypes)
 
     members, prototypes = world.on_main(cluster)
-    groups = torch.full((len(data.labels),), -1)
-    groups[data.rows] = members
-    trainer.memory.clusters = groups.to(device)
+    clusters = torch.full((len(data.labels),), -1)
+    clusters[data.rows] = members
+    trainer.memory.clusters = clusters.to(device)
     classifier.weight.copy_(trainer.objective.prototype_norm * prototypes)
     if trainer.step == 0 and trainer.student.debiased:
         trainer.student.debiased.classifier.weight.copy_(classifier.weight)
@@ -48,9 +48,11 @@ def _placed(level: Level, prototypes: Tensor) -> Tensor:
 
     DeGCD's bank of predictions needs a prototype to stand for the same thing as before.
     """
-    means, labels, prototypes = level.means.cpu(), level.labels.cpu(), prototypes.cpu().clone()
-    own_class = labels[:, None] == torch.arange(len(prototypes))
-    affinity = means @ prototypes.T + 4 * len(prototypes) * own_class
+    means = level.means.cpu()
+    prototypes = prototypes.cpu().clone()
+    own_class = level.labels.cpu()[:, None] == torch.arange(len(prototypes))
+    label_bonus = 4 * len(prototypes)  # more than all cosines together, so that labels decide
+    affinity = means @ prototypes.T + label_bonus * own_class
     clusters, places = linear_sum_assignment(affinity.numpy(), maximize=True)
     prototypes[places] = means[clusters]
     return prototypes

@@ -15,6 +15,7 @@ from newkind.runs.files import CONFIG
 from newkind.runs.folder import RunFolder
 from newkind.trainer.config.migration import RETIRED_KEYS, drop_retired_keys, migrate_run_config
 from newkind.trainer.config.objective import RECIPES, with_recipe, without_recipe
+from newkind.trainer.config.private import noted_locations
 from newkind.trainer.config.schema import Config
 
 MAX_FILE_BYTES = 1 << 20
@@ -32,8 +33,10 @@ def load_config(file: Path, overrides: Iterable[str] = ()) -> Config:
     run = RunFolder(file.parent)
     if file.name == CONFIG and run.is_run and "output" in tree:
         migrate_run_config(tree, run.record().format_version)
-        return build_config(tree, _paths_after_move(tree, run.path) | parse_overrides(overrides))
-    if retired := drop_retired_keys(tree):
+        locations = _paths_after_move(tree, run.path) | noted_locations(tree, run.path)
+        return build_config(tree, locations | parse_overrides(overrides))
+    retired = drop_retired_keys(tree)
+    if retired:
         log.warning("Remove %s from %s: this release has no such keys.", ", ".join(retired), file)
     return build_config(tree, parse_overrides(overrides))
 
@@ -66,7 +69,7 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
 def build_config(tree: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """Check nested values, with overrides by dotted key on top."""
     nested = json.loads(json.dumps(tree, default=str))
-    if "objective.recipe" in (overrides or {}) and _is_sound(nested.get("objective")):
+    if "objective.recipe" in (overrides or {}) and _can_take_recipe(nested.get("objective")):
         nested["objective"] = without_recipe(nested["objective"])
     for key, value in (overrides or {}).items():
         *sections, name = key.split(".")
@@ -77,7 +80,7 @@ def build_config(tree: Mapping[str, Any], overrides: Mapping[str, Any] | None = 
                 raise UserError(f"Cannot set {key}: {section} is a value, not a section.")
         place[name] = value
     nested.setdefault("data", {})
-    if _is_sound(nested.setdefault("objective", {})):
+    if _can_take_recipe(nested.setdefault("objective", {})):
         nested["objective"] = with_recipe(nested["objective"])
     try:
         return Config.model_validate_json(json.dumps(nested, default=str))
@@ -89,7 +92,7 @@ def _read(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise UserError(f"There is no config file at {file}. deploy/ has examples.")
     if file.stat().st_size > MAX_FILE_BYTES:
-        raise UserError(f"{file} is over 1 MB, so it is no config. Give the JSON config file.")
+        raise UserError(f"{file} is over 1 MB, which is too large for a config. Check the path.")
     try:  # given bytes, json finds UTF-8, UTF-16 and a BOM by itself
         tree = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
     except UnicodeDecodeError as error:
@@ -103,13 +106,14 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     keys = [key for key, _ in pairs]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise ValueError(f"the key {repeated[0]!r} stands twice in one section")
+    repeated = [key for key in keys if keys.count(key) > 1]
+    if repeated:
+        raise ValueError(f"the key {repeated[0]!r} appears twice in one section")
     return dict(pairs)
 
 
-def _is_sound(objective: Any) -> bool:
-    """Whether a recipe can be applied to the section. If not, validation says what is wrong."""
+def _can_take_recipe(objective: Any) -> bool:
+    """If the section is malformed it cannot, and validation then says what is wrong."""
     if not isinstance(objective, dict) or not isinstance(objective.get("weights", {}), dict):
         return False
     recipe = objective.get("recipe", "full")
@@ -135,10 +139,10 @@ def _describe(error: ValidationError) -> str:
         else:
             key = ".".join(parts[:3] if parts[1:2] == ["weights"] else parts[:2])
             wanted = problem["msg"].removeprefix("Input should be ")
-            opening = f"{key} is {json.dumps(problem['input'])}, but should be "
-            problems[key] = (
-                f"{problems[key][:-1]}, or {wanted}." if key in problems else f"{opening}{wanted}."
-            )
+            if key in problems:  # another choice of the same union
+                problems[key] = f"{problems[key].removesuffix('.')}, or {wanted}."
+            else:
+                problems[key] = f"{key} is {json.dumps(problem['input'])}, but should be {wanted}."
     return "\n".join(problems.values())
 
 

@@ -18,39 +18,39 @@ class Objective(Section):
     """Each term's weight, as in `objective.weights.margin`; 0 removes the term."""
 
     student_temperature: Positive = 0.1
-    """SimGCD: of the class probabilities."""
+    """SimGCD: the temperature of the class probabilities."""
     teacher_temperature_start: Positive = 0.07
-    """SimGCD: of the distillation's targets, at the first step."""
+    """SimGCD: the temperature of the distillation's targets, at the first step."""
     teacher_temperature: Positive = 0.04
     """SimGCD: the same after the warm-up, reached along a cosine."""
     teacher_warmup_share: Share = 0.15
     """SimGCD: the share of the run that this warm-up takes."""
     contrastive_temperature: Positive = 1.0
-    """SimGCD: of InfoNCE between an image's views."""
+    """SimGCD: the temperature of InfoNCE between an image's views."""
     supervised_temperature: Positive = 0.07
-    """SimGCD: of the supervised contrastive loss."""
+    """SimGCD: the temperature of the supervised contrastive loss."""
 
     neighbours: Count = 5
     """AMEND: n, the queue's nearest rows that count as positives."""
     expanded_neighbours: Count = 5
-    """AMEND: the nearest rows of each of those."""
+    """AMEND: how many nearest rows of each of those rows are positives too."""
     expanded_weight: Amount = 0.1
     """AMEND: the weight of these expanded positives."""
     neighbour_temperature: Positive = 1.0
-    """AMEND: of the neighbour loss."""
+    """AMEND: the temperature of the neighbour loss."""
     queue_rows: Count = 2048
     """AMEND: the size of the queue."""
     queue_warmup_rows: Count = 512
-    """AMEND: until the queue has these, `neighbour` is plain InfoNCE."""
+    """AMEND: until the queue has this many rows, `neighbour` is plain InfoNCE."""
 
     bank_neighbours: Count = 5
     """DeGCD: k, the memory bank's nearest rows."""
     bank_momentum: Share = 0.99
-    """DeGCD: of the memory banks' rows."""
+    """DeGCD: the momentum of the memory banks' rows."""
     mixing_beta: Positive = 0.5
-    """DeGCD: of the Gamma distribution that mixes the two heads."""
+    """DeGCD: the parameter of the Gamma distribution that mixes the two heads."""
     debiased_temperature: Positive = 0.1
-    """DeGCD: of the debiased head."""
+    """DeGCD: the temperature of the debiased head."""
     alignment_threshold: Share = 0.95
     """DeGCD: the confidence from which a prediction becomes a pseudo-label."""
 
@@ -72,16 +72,16 @@ class Objective(Section):
     printed."""
 
     cluster_temperature: Positive = 0.12
-    """CiPR: of the contrastive loss on its clusters."""
+    """CiPR: the temperature of the contrastive loss on its clusters."""
 
     kmeans_start: bool = False
     """Start the prototypes from semi-supervised k-means."""
     prototype_norm: Positive = 0.6
-    """Of their raw weights at the start, which sets their effective learning rate."""
+    """The first norm of the prototypes' weights, which sets their effective learning rate."""
     undo_sampling: bool = False
     """Weight the mean prediction by the inverse of each image's sampling rate."""
     mean_images_per_class: Amount = 0.0
-    """The span of the running mean prediction; 0 is one batch."""
+    """Average the mean prediction over this many images for each class; 0 uses one batch."""
     prior_power: Share = 0.0
     """0 fills all clusters evenly, as the papers do. With any other value, clusters of
     [unequal classes](method.md) keep the sizes that the frozen features give."""
@@ -93,10 +93,6 @@ class Objective(Section):
     def is_anchored(self) -> bool:
         """Whether the frozen features decide how many clusters train, and their sizes."""
         return self.prior_power > 0
-
-    @property
-    def chance_unevenness(self) -> float:
-        return 0.2
 
     @model_validator(mode="after")
     def _queue_can_answer(self) -> Self:

@@ -35,7 +35,8 @@ def page() -> str:
     for key, field in FIELDS.items():
         if field.description:
             meaning = " ".join(field.description.split())
-            row = f"| `{key}`{' †' * (key in FREE_KEYS)} | {_default(key, field)} | {meaning} |\n"
+            mark = " †" if key in FREE_KEYS else ""
+            row = f"| `{key}`{mark} | {_default(key, field)} | {meaning} |\n"
             tables.setdefault(key.rpartition(".")[0] or "top level", []).append(row)
     header = "| Key | Default | Meaning |\n|---|---|---|\n"
     return _OPENING + "".join(
@@ -50,7 +51,8 @@ def _default(key: str, field: FieldInfo) -> str:
     if key == "objective.weights":
         return "by recipe"
     text = f"`{json.dumps(field.get_default(call_default_factory=True))}`"
-    if (name := key.removeprefix("objective.")) in RECIPES["full"]:
+    name = key.removeprefix("objective.")
+    if name in RECIPES["full"]:
         text += f"; `{json.dumps(RECIPES['full'][name])}` in `full`"
     return text
 

@@ -8,6 +8,7 @@ from newkind.runs.files import CONFIG
 from newkind.runs.folder import FORMAT_VERSION, Inputs, Record, RunFolder
 from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import load_config, updated
+from newkind.trainer.config.private import hide_locations
 from newkind.trainer.config.schema import Config
 from newkind.trainer.runtime.distributed import World
 
@@ -17,17 +18,10 @@ def saved_config(folder: RunFolder) -> Config:
     return load_config(folder.path / CONFIG)
 
 
-def inherited(previous: RunFolder) -> dict[str, Any]:
-    """What a next round takes over, so that it sees images as the earlier one did."""
-    earlier = saved_config(previous).flat()
-    return {
-        k: earlier[k] for k in ("model.backbone", "model.image_size", "data.framing", "data.flip")
-    }
-
-
 def save(folder: RunFolder, asked: Config, resolved: Config, record: Record) -> None:
-    """The number of workers is saved as it was asked for, since it belongs to the machine."""
-    folder.save(updated(resolved, {"data.workers": asked.data.workers}), record)
+    """Save the resolved config, without tokens or the place of a local backbone."""
+    as_asked = {"data.workers": asked.data.workers}  # it belongs to the machine, not to the run
+    folder.save(updated(resolved, as_asked | hide_locations(resolved, folder.path)), record)
 
 
 def recall(folder: RunFolder, config: Config, world: World) -> Config:

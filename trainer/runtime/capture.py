@@ -29,7 +29,8 @@ def captured(function: Callable[P, R], name: str, device: torch.device) -> Calla
     from torch._functorch import config
 
     mode = "reduce-overhead" if device.type == "cuda" else None  # with CUDA graphs
-    compiled, failed = torch.compile(function, fullgraph=True, dynamic=False, mode=mode), False
+    compiled = torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
+    failed = False
 
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         nonlocal failed

@@ -23,7 +23,8 @@ def choose_device(local_rank: int) -> torch.device:
                 f"training runs on the CPU, many times slower. {_why_not()} {_ON_PURPOSE}"
             )
         return torch.device("cpu")
-    if local_rank >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if local_rank >= count:
         raise UserError(
             f"The launcher started rank {local_rank} on this node, which has {count} visible "
             "GPU(s). Lower the hostfile's slots or GPUS_PER_NODE, or widen CUDA_VISIBLE_DEVICES."

@@ -44,7 +44,8 @@ class World:
         if self.size == 1:
             return tensor
         parts = list(self.all_gather(tensor).unbind())
-        parts[self.rank] = own = tensor.clone()
+        own = tensor.clone()
+        parts[self.rank] = own
         if own.requires_grad:
             own.register_hook(lambda gradient: gradient * self.size)
         return torch.cat(parts, dim)
@@ -64,7 +65,7 @@ class World:
         return values
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. A user's mistake that one rank meets is raised on them all."""
+        """Every rank's result. A `UserError` or `OSError` on one rank is raised on them all."""
         outcome: Any
         try:
             outcome = work()
@@ -77,7 +78,7 @@ class World:
         return outcomes
 
     def on_main(self, work: Callable[[], T]) -> T:
-        """Do something on the first rank, and give its result or its mistake to all."""
+        """Do something on the first rank, and give its result or its error to all."""
         result: Any = self.on_each(work if self.is_main else lambda: None)[0]
         return result
 
@@ -116,8 +117,8 @@ class World:
         while self.any(False)[0]:
             pass
 
-    def any(self, *votes: bool | Tensor) -> list[bool]:
-        """For each question, whether some rank says yes. The host waits for the device here."""
-        cast = [torch.as_tensor(vote).to(self.device, non_blocking=True) for vote in votes]
-        ballot = torch.stack(cast).int()
-        return [count > 0 for count in self.all_reduce(ballot).tolist()]
+    def any(self, *flags: bool | Tensor) -> list[bool]:
+        """For each flag, whether it is true on some rank. The host waits for the device here."""
+        on_device = [torch.as_tensor(flag).to(self.device, non_blocking=True) for flag in flags]
+        counts = self.all_reduce(torch.stack(on_device).int())
+        return [count > 0 for count in counts.tolist()]

@@ -81,10 +81,13 @@ class Monitor:
         run: Path | None,
     ) -> None:
         """Only the main rank is given the run folder to write to."""
-        self._metrics, self._stats, self._train, self._run = metrics, stats, train, run
+        self._metrics = metrics
+        self._stats = stats
+        self._train = train
+        self._run = run
         self.history = history
-        self._epoch_began = self._published_at = time.monotonic()
-        self._steps, self._waited = 0, 0.0  # in this epoch
+        self._published_at = time.monotonic()
+        self._begin_epoch()
         self._trackers = Trackers()
         if run:  # a killed run may have logged epochs past its checkpoint
             write_text(run / FILE, "".join(json.dumps(line) + "\n" for line in history))
@@ -93,7 +96,8 @@ class Monitor:
     def waiting_for(self, items: Iterator[T]) -> Iterator[T]:
         while True:
             began = time.monotonic()
-            if (item := next(items, None)) is None:
+            item = next(items, None)
+            if item is None:
                 return
             waited = time.monotonic() - began
             self._waited += waited
@@ -122,11 +126,17 @@ class Monitor:
             f"{line['clusters_in_use']} clusters in use, "
             f"{line['images_per_second']:,.0f} images/s"
         )
-        self._steps, self._waited, self._epoch_began = 0, 0.0, time.monotonic()
+        self._begin_epoch()
+
+    def _begin_epoch(self) -> None:
+        self._epoch_began = time.monotonic()
+        self._steps = 0
+        self._waited = 0.0
 
     def _publish(self, step: int) -> dict[str, Any]:
-        metrics, stats = self._metrics, self._stats
-        terms, predictions = stats.terms(), stats.predictions()
+        metrics = self._metrics
+        terms = self._stats.terms()
+        predictions = self._stats.predictions()
         self._published_at = time.monotonic()
         seconds = self._published_at - self._epoch_began
         speed = self._steps * self._train.batch_size / max(seconds, 1e-9)
@@ -134,7 +144,8 @@ class Monitor:
         for name, value in terms.items():
             metrics.loss.labels("total" if name == "loss" else name).set(value)
         for status in ("old", "new"):
-            if (confidence := predictions[f"confidence_{status}"]) is not None:
+            confidence = predictions[f"confidence_{status}"]
+            if confidence is not None:
                 metrics.confidence.labels(status).set(confidence)
         metrics.new_share.set(predictions["new_share"] or 0)
         metrics.speed.set(speed)

@@ -54,7 +54,7 @@ def test_however_it_was_saved(file, encoding):
         ("trian.epochs=3", "Did you mean train?"),
         ("objective.neighbors=3", "Did you mean objective.neighbours?"),
         ("objective.recipe=best", "Choose from simgcd"),
-        ("train.epochs=0", "train.epochs is 0, but should be greater than or equal to 1."),
+        ("train.epochs=-1", "train.epochs is -1, but should be greater than or equal to 0."),
         ("train.epochs=true", "should be a valid integer"),
         ("train.learning_rate=NaN", "finite"),
         (
@@ -82,7 +82,7 @@ def test_mistakes_name_the_key_and_the_fix(file, override, message):
     [
         ('{"output": "x"}', "data.shards is missing"),
         ('{"output": "x",}', "line 1 column 1"),
-        ('{"train": {}, "train": {}}', "'train' stands twice"),
+        ('{"train": {}, "train": {}}', "'train' appears twice"),
         ("[]", "must hold an object"),
     ],
 )
