@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,15 @@ class Choice:
 class Answer(Choice):
     unfamiliar: bool  # unlike nearly all of the training images
     alternatives: tuple[Choice, ...]  # the next most likely labels, best first
+
+
+class Assessment(NamedTuple):
+    unfamiliar: np.ndarray  # [n] whether the image is unlike nearly all of the run's
+    known: np.ndarray  # [n] the probability that it is of a class that the model has
+
+
+def assess(card: ModelCard, embeddings: np.ndarray, scores: np.ndarray) -> Assessment:
+    return Assessment(familiarity(card, embeddings, scores) < 0, np.ones(len(scores)))
 
 
 def decide(

@@ -20,6 +20,7 @@ TRAINED_COMPONENTS = 128
 TRAINED_WEIGHT = 0.5  # against the frozen features; training has sharpened its own already
 SHRINK = 1.0  # heavy: a class that got no cluster is scatter too, and should stay visible
 SHRUNK_IMAGES = 6000  # a larger sample pins the scatter down, and is shrunk less in proportion
+TEMPERATURE = 0.1  # that suits the scores, until held-out images say otherwise
 SIGNIFICANCE = 0.05
 LOST = 0.25  # a cluster is lost if it ends with less than this share of its first size
 
@@ -54,6 +55,14 @@ def fit_readout(
     log.warning("Training made the held-out images worse, so the frozen features are served.")
     weights, fit = _fit(frozen, np.zeros_like(trained), before.clusters, count, even)
     return weights, fit.prototypes
+
+
+def fit_frozen_readout(frozen: FrozenClustering, count: int) -> tuple[ReadoutWeights, np.ndarray]:
+    """As `fit_readout`, from the frozen features alone."""
+    partition = frozen.partition(count)
+    untrained = np.zeros((len(frozen.sample.rows), 1), np.float32)
+    weights, fit = _fit(frozen, untrained, partition.clusters, count, partition.even)
+    return weights._replace(mean=weights.mean[:-1], matrix=weights.matrix[:-1]), fit.prototypes
 
 
 def _fit(
