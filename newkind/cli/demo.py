@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,27 +17,38 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from newkind.api import discover
+from newkind.cli.review import review
+from newkind.cli.scores import show_accuracy
+from newkind.core.atomic import write_text
 from newkind.core.errors import UserError
+from newkind.core.overwrite import folder_with, marked_with, require_replaceable
 from newkind.core.tables import write_table
-from newkind.review.app.server import serve
-from newkind.runs.evaluate import evaluate, read_truth, show
-from newkind.runs.run import Run
+from newkind.runs.evaluate import evaluate
+from newkind.runs.folder import RunFolder
+from newkind.runs.truth import read_truth
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 OLD_CLASSES = 5
+IMAGES = 900  # half of the set, which keeps the demo under three minutes on one core
 SETTINGS = {
     "model.backbone": "facebook/dinov2-small",
     "model.image_size": 98,
+    "data.framing": "centre",
     "data.flip": False,  # a mirrored digit is no digit
-    "data.cached_views": 4,
-    "train.epochs": 40,
+    "data.cached_views": 2,
+    "train.batch_size": 64,
+    "train.epochs": 30,
     "export.precisions": [],
 }
+CREDIT_FILE = "README.txt"  # it also marks the folder as ours
+CREDIT = "Written by `newkind demo`. The handwritten digits are Alpaydin and Kaynak's (UCI).\n"
 
 
 def run_demo(out: Path, settings: Mapping[str, Any]) -> None:
     digits = out / "digits"
-    write_digits(digits)
+    require_replaceable(digits, folder_with(CREDIT_FILE, marked_with(CREDIT.encode())))
+    with RunFolder(out).claimed():
+        write_digits(digits)
     discover(
         digits / "labelled",
         digits / "unlabelled",
@@ -46,7 +57,7 @@ def run_demo(out: Path, settings: Mapping[str, Any]) -> None:
         settings=SETTINGS | dict(settings),
     )
     print()
-    show(evaluate(out, digits / "truth.csv"))
+    show_accuracy(evaluate(out, digits / "truth.csv"))
 
     examples = {name: path for path, name in read_truth(digits / "truth.csv").items()}
     with _service(out) as url:
@@ -55,19 +66,20 @@ def run_demo(out: Path, settings: Mapping[str, Any]) -> None:
             answer = _ask(url, digits / "unlabelled" / examples[name])
             print(f"  {name:<5} ->", "{label:<8} {status}  {confidence:.0%}".format(**answer))
     print(f"\nThe service is stopped. {out / 'report.html'} shows what was found.")
-    print(f"Name the new digits and put the rest right: newkind review {shlex.quote(str(out))}\n")
+    print(f"Name the new digits and correct the rest: newkind review {shlex.quote(str(out))}\n")
     if sys.stdin.isatty() and sys.stdout.isatty():  # a script must not be left waiting
-        review = Run(out)
-        serve(review, review.dataset, "127.0.0.1", port=0, token=None)
+        review(out, port=0)
 
 
 def write_digits(folder: Path) -> None:
-    """Write labelled/, unlabelled/ and truth.csv. The images are Alpaydin and Kaynak's (UCI)."""
+    """Write labelled/ and unlabelled/, and last of all truth.csv."""
     if (folder / "truth.csv").exists():
         return
-    digits, truth = load_digits(), []
+    write_text(folder / CREDIT_FILE, CREDIT)
+    digits = load_digits()
+    truth = []
     seen = np.zeros(len(NAMES), int)
-    for index, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+    for index, digit in enumerate(digits.target[:IMAGES]):
         name = f"{index:04d}.png"
         seen[digit] += 1
         if digit < OLD_CLASSES and seen[digit] % 2:
@@ -76,7 +88,7 @@ def write_digits(folder: Path) -> None:
             file = folder / "unlabelled" / name
             truth.append((name, NAMES[digit]))
         file.parent.mkdir(parents=True, exist_ok=True)
-        ink = np.pad(pixels / 16, 1)  # a margin, so that crops do not cut the strokes
+        ink = np.pad(digits.images[index] / 16, 1)  # a margin, so that crops do not cut the strokes
         Image.fromarray((255 * (1 - ink)).astype(np.uint8)).save(file)
     write_table(folder / "truth.csv", ("path", "label"), truth)
 
@@ -88,15 +100,21 @@ def _service(run: Path) -> Iterator[str]:
     environment = {name: value for name, value in os.environ.items() if name != "NEWKIND_TOKEN"}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:
-            log = ""
-            while not (ready := re.search(r"Serving on (\S+)", log)):
-                if not (server.stderr and (line := server.stderr.readline())):
-                    raise UserError(f"The service did not start:\n{log}")
-                log += line
-            yield ready[1]
+            assert server.stderr is not None
+            yield _address(server.stderr)
         finally:
             server.terminate()
             server.communicate()
+
+
+def _address(log: Iterable[str]) -> str:
+    """Read the service's log until it says where it listens."""
+    lines = []
+    for line in log:
+        if ready := re.search(r"Serving on (\S+)", line):
+            return ready[1]
+        lines.append(line)
+    raise UserError(f"The service did not start:\n{''.join(lines)}")
 
 
 def _ask(url: str, image: Path) -> Any:

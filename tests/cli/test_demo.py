@@ -1,12 +1,15 @@
 import re
 import sys
 
+import pytest
+
 from newkind.cli.demo import NAMES
 from newkind.core.tables import read_table
-from newkind.runs.evaluate import read_truth
+from newkind.runs.truth import read_truth
 from tests.tiny import finish, flags, start
 
 
+@pytest.mark.slow
 def test_the_demo_trains_serves_and_points_to_the_review(backbone, tmp_path):
     tiny = {
         "model.backbone": str(backbone),
