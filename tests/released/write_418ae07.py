@@ -1,4 +1,4 @@
-"""Wrote `418ae07.tar.gz`, and `interface.json`'s commands and keys. Run it in an empty folder.
+"""Wrote `418ae07.tar.xz`, and `interface.json`'s commands and keys. Run it in an empty folder.
 
 It uses that commit's modules, which must be on the path, so today's code cannot run it. The next
 release gets an archive of its own; this one never changes.

@@ -13,6 +13,7 @@ def read_everything(run):
 
 
 @pytest.mark.parametrize("share", [0, 0.5, None])
+@pytest.mark.slow
 def test_any_cut_off_or_missing_file_is_named(share, finished_run, tmp_path):
     files = sorted(f for f in (finished_run / "results").iterdir() if f.suffix in (".npy", ".json"))
     assert len(files) >= 5

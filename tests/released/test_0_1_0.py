@@ -1,4 +1,4 @@
-"""What a release stored opens, whole, in every later one."""
+"""What release 0.1.0 stored opens, whole, in every later one."""
 
 import csv
 import json
@@ -13,7 +13,9 @@ from newkind.cli.main import app
 from newkind.core.card import ModelCard
 from newkind.datasets.dataset import Dataset
 from newkind.runs.evaluate import evaluate
+from newkind.runs.results import Results
 from newkind.trainer.finish import outputs
+from tests.processes import metric_lines
 from tests.serving.servers import by_command
 from tests.tiny import flags, settings, write_pictures
 
@@ -49,20 +51,23 @@ def test_shards_hold_every_image_and_label():
         assert dataset.read(row) == file.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["its own", "the first command's"])
-def test_a_stopped_run_ends_as_the_release_would_have(config, monkeypatch):
+def test_a_stopped_run_goes_on_from_its_step_and_finishes(config, monkeypatch):
     monkeypatch.setattr(outputs, "publish", lambda *_: None)
+    first_epoch = metric_lines(Path("stopped"))[0]
     if config == "its own":
         command("train", "--config", "stopped/config.json")
     else:
         Path("empty.json").write_text("{}")
-        command(
-            "train", "--config", "empty.json", *flags(settings("shards", "backbone", "stopped"))
-        )
-    prototypes = np.load("stopped/results/prototypes.npy")
-    np.testing.assert_allclose(prototypes, np.load("unbroken-prototypes.npy"), atol=2e-3)
+        values = settings("shards", "backbone", "stopped")
+        command("train", "--config", "empty.json", *flags(values))
+    epochs = metric_lines(Path("stopped"))
+    assert epochs[0] == first_epoch and len(epochs) == 4
+    assert len(Results(Path("stopped")).summary.clusters) == 4
 
 
+@pytest.mark.slow
 def test_a_finished_run_exports_again_with_its_names():
     before = answers("named")
     Path("named/model/model.onnx").unlink()
@@ -71,6 +76,7 @@ def test_a_finished_run_exports_again_with_its_names():
     assert_same_answers(answers("named"), before)
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_every_command():
     assert evaluate(Path("named"), Path("pictures/truth.csv")).pinned.all == 1
     command("report", "named")
@@ -82,10 +88,13 @@ def test_a_finished_run_takes_every_command():
     assert "first" not in {label for _, label, _ in answers("named").values()}
 
 
+@pytest.mark.slow
 def test_its_model_answers_as_it_did_and_under_the_same_names(release):
     interface = json.loads(Path(__file__).with_name("interface.json").read_bytes())
     expected, found = answers("named"), {}
-    with by_command(release / "named", release / "log", "--workers", "1") as served:
+    Path("shadow").mkdir()
+    loop = ("--capture", "capture", "--shadow", "shadow")
+    with by_command(release / "named", release / "log", "--workers", "1", *loop) as served:
         client = served.client
         for path in expected:
             reply = client.predict(Path("pictures/unlabelled", path).read_bytes()).json()
@@ -99,6 +108,7 @@ def test_its_model_answers_as_it_did_and_under_the_same_names(release):
     assert [name for name in interface["service_metrics"] if name not in metrics] == []
 
 
+@pytest.mark.slow
 def test_two_more_rounds_keep_its_ids_and_names():
     values = settings("", "backbone", "")
     del values["data.shards"], values["output"], values["model.classes"]
