@@ -13,6 +13,7 @@ from newkind.core.atomic import replacing
 from newkind.core.boxes import Box
 from newkind.core.errors import UserError
 from newkind.core.overwrite import require_replaceable
+from newkind.runs.assignments import Written
 from newkind.runs.exports import datasets, tables
 from newkind.runs.exports.folders import filling, require_fillable
 from newkind.runs.exports.originals import Originals
@@ -61,6 +62,7 @@ def read_results(
     table = tables.columns_of(items)
     if not any(table["width"]):
         table = {name: values for name, values in table.items() if name not in Box._fields}
+    table["written"] = [str(Written.of(item.assignment)) for item in items]
     if labelled:
         table["labelled"] = [item.labelled for item in items]
     if embeddings:

@@ -23,6 +23,7 @@ from newkind.runs.images import RunImages
 from newkind.runs.names import run_tag
 from newkind.runs.report import charts
 from newkind.runs.report.flaws import Flaws, find_flaws
+from newkind.runs.report.fresh import fresh_accuracy
 from newkind.runs.report.layout import lay_out
 from newkind.runs.report.skipped import skipped_files
 from newkind.runs.report.survey import EXAMPLES, MISTAKES, Example, Survey
@@ -119,6 +120,7 @@ def render_report(
         nearest_new=nearest(new),
         candidates=candidates,
         candidate_count=len(all_candidates),
+        fresh=fresh_accuracy(results, card, reviewed),
         flaws=flaws,
         pictures=pictures,
         pictures_missing=len({example.digest for example in examples} - pictures.keys()),

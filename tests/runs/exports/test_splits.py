@@ -31,8 +31,12 @@ def test_each_class_gives_its_share():
     items = [item(row, "common" if row < 100 else "rare") for row in range(110)]
     splits = split(items, validation=0.1, test=0.2)
     assert Counter((i.label, splits[i.row]) for i in items) == {
-        ("common", "train"): 70, ("common", "validation"): 10, ("common", "test"): 20,
-        ("rare", "train"): 7, ("rare", "validation"): 1, ("rare", "test"): 2,
+        ("common", "train"): 70,
+        ("common", "validation"): 10,
+        ("common", "test"): 20,
+        ("rare", "train"): 7,
+        ("rare", "validation"): 1,
+        ("rare", "test"): 2,
     }
 
 

@@ -43,7 +43,7 @@ def test_parquet_holds_every_row_with_its_embedding(run, tmp_path):
     saved = pd.read_parquet(out).sort_values(["labelled", "path"], ignore_index=True)
     table = pd.DataFrame(read_results(run, labelled=True, embeddings=True))
     assert saved["labelled"].tolist() == [False] * 52 + [True] * 8
-    columns = list(table.columns.drop("embedding"))
+    columns = list(table.columns.drop(["embedding", "written"]))
     pd.testing.assert_frame_equal(saved[columns], table[columns], check_dtype=False)
     kept = stored_embeddings(run)
     for found in (saved, table):
