@@ -5,7 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from newkind.features.neighbours import knn
+from newkind.features.coverage import most_covering
+from newkind.features.neighbours import Neighbours, knn
+from newkind.features.vectors import Indices, Mask
+from newkind.review.grow import grow_page
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
@@ -13,91 +16,115 @@ from newkind.runs.names import is_unnamed
 
 EXPLORING_SHARE = 0.7  # of a page
 EXPLORING_UNTIL = 0.1  # of the pile is decided
+EDGE_SHARE = 0.2  # of a page, at most
+ASKED_OF_A_CLUSTER = 3  # typical members, unless fewer settle what it is
+FEW, MANY = 2, 8
 REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought
 LANDMARKS = 4000  # labels that they are compared with
-DOUBT_SCALE = 0.25  # a margin at which an item counts 1/e as much towards its region
-MIN_CLASS_FOR_MISTAKES = 4  # with fewer labels, leaving one out says little
 
-Reason = Literal["cluster", "unexplored", "close call"]
+Reason = Literal["cluster", "edge", "unexplored", "close call"]
 
 
 class Queue:
     def __init__(self, items: Items, space: Space) -> None:
-        self._items, self._points = items, space.points
-        pile = np.flatnonzero(items.in_pile)
+        self._items = items
+        self._points = space.points
+        pile = np.flatnonzero(items.in_pile & items.this_round)
         # Digests are a shuffle that no decision, and no restart, can change.
         self._shuffled = pile[np.argsort(items.digests[pile], kind="stable")]
         self._probes = self._shuffled[:PROBES]
 
     def next(self, state: State, count: int) -> dict[int, Reason]:
-        """Undecided items, best first: one for each unseen cluster or region, then close calls."""
-        groups, page = self._items.groups, dict[int, Reason]()
-        free = state.of_group < 0
+        """Undecided items of this round, each with the reason for asking.
 
-        def add(item: int, reason: Reason) -> None:
-            page[int(item)] = reason
-            free[groups == groups[item]] = False
+        The order is: unnamed clusters, the edges of classes just made, regions that no label is
+        near, and close calls. Two items of a burst come only when nothing else is left.
+        """
+        groups = state.answers.groups
+        free = np.zeros(len(groups), bool)
+        free[self._shuffled] = state.answers.of_group[self._shuffled] < 0
+        page: dict[int, Reason] = {}
+
+        def add(items: list[int], reason: Reason, until: int) -> None:
+            for item in items:
+                if len(page) < until and free[item]:
+                    page[item] = reason
+                    free[groups == groups[item]] = False
 
         exploring = round(EXPLORING_SHARE * count)
-        for item in self._unseen_clusters(state)[:exploring]:
-            add(item, "cluster")
-        if state.decided.sum() < EXPLORING_UNTIL * len(self._shuffled):
-            for item in self._unexplored(state, free, exploring - len(page)):
-                add(item, "unexplored")
+        add(self._of_unnamed_clusters(state, free), "cluster", until=exploring)
+        if state.decided[self._shuffled].sum() < EXPLORING_UNTIL * len(self._shuffled):
+            add(self._unexplored(state, free, exploring - len(page)), "unexplored", until=exploring)
+        edges = self._at_new_edges(state, round(EDGE_SHARE * count))
+        add(edges, "edge", until=count)
 
-        order = np.argsort(state.fit.margins, kind="stable")
-        order = order[state.said[order] < 0]
-        first_of_burst = np.zeros(len(order), bool)
-        first_of_burst[np.unique(groups[order], return_index=True)[1]] = True
-        order = order[np.argsort(~(first_of_burst & free[order]), kind="stable")]
-        rest = order[~np.isin(order, list(page))][: count - len(page)]
-        return page | dict.fromkeys(rest.tolist(), "close call")
+        by_margin = self._shuffled[np.argsort(state.fit.margins[self._shuffled], kind="stable")]
+        first_choice = state.answers.one_each(by_margin[free[by_margin]])
+        add(first_choice[:count].tolist(), "close call", until=count)
+        rest = by_margin[(state.known[by_margin] < 0) & ~np.isin(by_margin, list(page))]
+        return page | dict.fromkeys(rest[: count - len(page)].tolist(), "close call")
 
-    def random(self, state: State, count: int) -> np.ndarray:
+    def random(self, state: State, count: int) -> Indices:
         """Undecided items drawn with no regard to what they are predicted to be."""
-        return self._shuffled[state.said[self._shuffled] < 0][:count]
+        return self._shuffled[state.known[self._shuffled] < 0][:count]
 
-    def _unseen_clusters(self, state: State) -> list[int]:
-        """The most typical item of each unnamed cluster that nobody has judged, largest first."""
+    def _of_unnamed_clusters(self, state: State, free: Mask) -> list[int]:
+        """The next most typical item of each unnamed cluster that is in doubt, largest first."""
         items = self._items
-        return [
-            int(members[0])
-            for members in sorted(items.members, key=len, reverse=True)
-            if (own := state.of_prototype[items.nearest[members[0]]]) >= 0
-            and is_unnamed(state.classes[own])
-            and (state.of_group[members[items.is_typical[members]]] < 0).all()
-        ]
-
-    def _unexplored(self, state: State, free: np.ndarray, count: int) -> list[int]:
-        """Greedy facility location: whoever brings the most doubtful items closer to a label."""
-        probes, (neighbours, similarities) = self._points[self._probes], self._regions
-        labelled = state.examples[np.argsort(~state.decided[state.examples], kind="stable")]
-        covered = (probes @ self._points[labelled[:LANDMARKS]].T).max(axis=1, initial=0)
-        free, groups = free[self._probes], self._items.groups[self._probes]
-        doubt = np.exp(-state.fit.margins[self._probes] / DOUBT_SCALE) * free
-        chosen: list[int] = []
-        while len(chosen) < count and free.any():
-            gains = np.maximum(similarities - covered[neighbours], 0) * doubt[neighbours]
-            best = np.where(free, gains.sum(axis=1), -1).argmax()
-            chosen.append(int(self._probes[best]))
-            covered = np.maximum(covered, probes @ probes[best])
-            free &= groups != groups[best]
+        chosen = []
+        for members in sorted(items.members, key=len, reverse=True):
+            prototype = int(items.nearest[members[0]])
+            own = state.of_prototype[prototype]
+            if prototype not in state.cluster_examples or not is_unnamed(state.classes[own]):
+                continue
+            typical = members[items.is_typical[members]]
+            answered = state.answers.one_each(typical[state.known[typical] >= 0])
+            if len(answered) < ASKED_OF_A_CLUSTER and own not in state.known[answered]:
+                chosen += typical[free[typical]][:1].tolist()
         return chosen
 
+    def _at_new_edges(self, state: State, count: int) -> list[int]:
+        """From Grow's page for the class that was last made, until it has had a rejection.
+
+        A class that starts from a candidate has only near-copies as examples. The classifier then
+        has no way to know how far it reaches.
+        """
+        made = [at for at in range(len(state.classes)) if at not in state.of_prototype]
+        edges: list[int] = []
+        for label in reversed(made):
+            if len(edges) >= count:
+                break
+            members = state.answers.examples[state.known[state.answers.examples] == label]
+            if not FEW <= len(members) <= MANY or len(state.answers.rejected_items(label)):
+                continue
+            page = grow_page(state, label, 2)
+            if not page.done:
+                edges += page.items[-1:].tolist()
+        return edges
+
+    def _unexplored(self, state: State, free: Mask, count: int) -> list[int]:
+        """Those that bring the items that fit no class closer to a label."""
+        probes = self._points[self._probes]
+        examples = state.answers.examples
+        landmarks = examples[np.argsort(~state.decided[examples], kind="stable")][:LANDMARKS]
+        free = free[self._probes]
+        misfit = 1 - state.fit.best_scores[self._probes].clip(0, 1)
+        chosen = most_covering(
+            probes,
+            self._regions,
+            covered=(probes @ self._points[landmarks].T).max(axis=1, initial=0),
+            need=np.square(misfit) * free,
+            free=free,
+            groups=state.answers.groups[self._probes],
+            count=count,
+        )
+        return self._probes[chosen].tolist()
+
     @cached_property
-    def _regions(self) -> tuple[np.ndarray, np.ndarray]:
-        return knn(self._points[self._probes], self._points[self._probes], REGION)
-
-
-def likely_mistakes(state: State) -> dict[int, int]:
-    """Item -> the class that all other labels suggest for it, where that is not its own."""
-    examples = state.examples
-    own, suggested = state.said[examples], state.fit.held_out[: len(examples)]
-    enough = np.bincount(own, minlength=len(state.classes))[own] >= MIN_CLASS_FOR_MISTAKES
-    suspects = np.flatnonzero((suggested != own) & enough & ~state.checked[examples])
-    suspects = suspects[np.argsort(-state.fit.doubt[suspects], kind="stable")]
-    return dict(zip(examples[suspects].tolist(), suggested[suspects].tolist(), strict=True))
+    def _regions(self) -> Neighbours:
+        probes = self._points[self._probes]
+        return knn(probes, probes, REGION)
 
 
 def alike_classes(state: State) -> list[tuple[int, int]]:

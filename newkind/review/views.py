@@ -5,11 +5,10 @@ from typing import Literal
 import numpy as np
 
 from newkind.core.errors import UserError
-from newkind.features.kmeans import lloyd
 from newkind.features.neighbours import knn
-from newkind.features.vectors import sums, unit
+from newkind.features.vectors import Floats, Indices, Mask
 from newkind.runs.labels.items import Items
-from newkind.runs.labels.space import Space, widest_direction
+from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
 from newkind.runs.report.layout import lay_out
 
@@ -19,51 +18,38 @@ Show = Literal["all", "undecided", "decided", "labelled"]
 Order = Literal["typical", "doubtful"]
 
 
-def shown(state: State, show: Show) -> np.ndarray:
-    """[N] booleans. All but `labelled` are parts of the pile."""
+def shown(state: State, show: Show) -> Mask:
+    """All but `labelled` are parts of the pile."""
     pile = state.items.in_pile
     kinds = {"undecided": state.said < 0, "decided": pile & state.decided, "labelled": ~pile}
     return kinds.get(show, pile)
 
 
-def ordered(state: State, items: np.ndarray, order: Order) -> np.ndarray:
+def ordered(state: State, items: Indices, order: Order) -> Indices:
     if order == "doubtful":
         return items[np.argsort(state.confidence[items], kind="stable")]
     return items[np.argsort(-state.typicality[items], kind="stable")]
 
 
-def by_likeness(state: State, items: np.ndarray, to: np.ndarray) -> np.ndarray:
+def by_likeness(state: State, items: Indices, to: Indices) -> Indices:
     """`items`, the most like the mean of the items `to` first."""
-    points = state.space.points
+    points = state.points
     likeness = (points @ points[to].mean(axis=0))[items]
     likeness[np.isin(items, to)] += 1  # ahead of the rest of their burst
     return items[np.argsort(-likeness, kind="stable")]
 
 
-def core_of(state: State, label: int) -> np.ndarray:
+def core_of(state: State, label: int) -> Indices:
     """What a class grows from: the items that a person gave it, or else its predicted ones."""
     core = np.flatnonzero(state.said == label)
-    core = core if len(core) else np.flatnonzero(state.labels == label)
+    if not len(core):
+        core = np.flatnonzero(state.labels == label)
     if not len(core):
         raise UserError(f"{state.classes[label].label} has no images.")
     return core
 
 
-def halves(state: State, label: int) -> list[np.ndarray]:
-    """A class's items in the pile as two groups (2-means): the larger first, each typical first."""
-    items = np.flatnonzero((state.labels == label) & state.items.in_pile)
-    points = state.space.points[items]
-    if len(items) < 2 or not np.ptp(points, axis=0).any():
-        raise UserError(f"{state.classes[label].label} has too few different images to split.")
-    along = points @ widest_direction(points)
-    side = (along > along.mean()).astype(int)
-    centres, side, _ = lloyd(points, unit(sums(points, side, 2)))
-    scores = points @ centres.T
-    parts = [items[side == half][np.argsort(-scores[side == half, half])] for half in (0, 1)]
-    return sorted(parts, key=len, reverse=True)
-
-
-def map_places(items: Items, space: Space) -> np.ndarray:
+def map_places(items: Items, space: Space) -> Floats:
     """[pile, 2] in the unit square."""
     pile = np.flatnonzero(items.in_pile)
     points = space.points[pile]
@@ -71,7 +57,7 @@ def map_places(items: Items, space: Space) -> np.ndarray:
     fixed = lay_out(points[landmarks])
     around, _ = knn(points, points[landmarks], 3)
     closest = fixed[around[:, 0]]
-    # The median stays on an island where the mean would fall in the sea between two.
+    # The mean of neighbours in two clusters would fall between them. The median does not.
     places = (closest + np.median(fixed[around], axis=1)) / 2
     apart = np.linalg.norm(places - closest, axis=1) > 0.02
     places[apart] = closest[apart]

@@ -1,70 +1,113 @@
 """The linear head that lets the served model answer as the reviewed pile does.
 
 Review's own classifier looks at an item's burst and neighbours, which a service does not have.
-So a softmax regression on single embeddings is fitted to its answers and to the person's.
+So a softmax regression on single embeddings is fitted to the labels and the pile's predictions,
+of all rounds. Held-out labels are left out, so that they can judge the head.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
+from newkind.features.self_training import class_weights
+from newkind.features.softmax import fit_softmax
+from newkind.features.temperature import fit_temperature
+from newkind.features.vectors import Floats, Indices, Labels, Mask, Points
 from newkind.runs.labels.state import State
+from newkind.runs.names import is_unnamed
 
-PERSON_WEIGHT = 10  # against 1 for a guess
-PENALTY = 0.03  # on the squared weights, against the summed loss
-MAX_EXAMPLES = 20_000  # of either kind
-MAX_STEPS = 150
+PERSON_WEIGHT = 3  # of a label or a rejection, against 1 for a pseudo-label
+BALANCE = 0.75  # 1 would give every class the same total weight, and 0 every item
+PENALTY = 0.3
+MAX_EXAMPLES = 20_000  # of labels, and of pseudo-labels
+INSISTING = 5  # times that a rejection which the head ignores has its weight multiplied by 8
 
 
-def fit_head(state: State) -> tuple[list[int], np.ndarray]:
+class Examples(NamedTuple):
+    points: Points  # [n, d]
+    allowed: Mask  # [n, K] a label allows one class, and a rejection all the others
+    weights: Floats  # [n]
+
+
+def fit_head(state: State) -> tuple[list[int], Floats]:
     """The classes that the model will have, and [K, D + 1] their weights, with the bias last."""
-    chosen = np.concatenate(
-        [_spread(state, np.flatnonzero(kind)) for kind in (state.said >= 0, state.said < 0)]
+    absent = _absent_prototypes(state)
+    classes = np.union1d(state.labels, state.of_prototype[absent])
+    items = _learnt_from(state)
+    points = np.concatenate(
+        [state.space.own[items], state.space.projection(state.results.prototypes[absent])]
     )
-    said = state.said[chosen] >= 0
-    targets = np.zeros((len(chosen), len(state.classes)), np.float32)
-    ranking, every = state.ranking, np.arange(len(chosen))
-    np.add.at(targets, (every[:, None], ranking.classes[chosen]), ranking.probabilities[chosen])
-    targets[said] = 0
-    targets[said, state.said[chosen[said]]] = PERSON_WEIGHT
-    points = state.space.own[chosen]
+    labels = np.concatenate([state.labels[items], state.of_prototype[absent]])
+    by_person = np.pad(state.known[items] >= 0, (0, len(absent)), constant_values=True)
+    weights = np.where(by_person, PERSON_WEIGHT, 1) * class_weights(labels) ** BALANCE
+    labelled = Examples(points, labels[:, None] == classes, weights)
 
-    # A class of an earlier round may have no image in this one. Its prototype keeps it known.
-    sizes = np.bincount(state.labels, minlength=len(state.classes))
-    absent = [
-        prototype
-        for prototype, at in enumerate(state.of_prototype.tolist())
-        if at >= 0 and not sizes[at] and state.classes[at].status == "old"
-    ]
-    points = np.concatenate([points, state.space.project(state.results.prototypes[absent])])
-    targets = np.pad(targets, ((0, len(absent)), (0, 0)))
-    targets[len(chosen) + np.arange(len(absent)), state.of_prototype[absent]] = PERSON_WEIGHT
-
-    classes = np.union1d(np.flatnonzero(sizes), state.of_prototype[absent])
-    solution = _softmax_regression(
-        np.pad(points, ((0, 0), (0, 1)), constant_values=1), targets[:, classes]
-    )
-    weights = (state.space.projection @ solution[:-1]).T
-    return classes.tolist(), np.column_stack([weights, solution[-1] - weights @ state.space.mean])
+    coefficients = _fit(labelled, _rejections(state, classes))
+    coefficients /= _temperature(state, classes, coefficients)
+    mean, matrix = state.space.projection
+    on_embedding = (matrix @ coefficients[:-1]).T
+    return classes.tolist(), np.column_stack([on_embedding, coefficients[-1] - on_embedding @ mean])
 
 
-def _spread(state: State, items: np.ndarray) -> np.ndarray:
+def _fit(labelled: Examples, rejections: Examples) -> Floats:
+    """[d + 1, K]. Rejections weigh more and more, until none of their items gets its class."""
+    points, allowed, weights = map(np.concatenate, zip(labelled, rejections, strict=True))
+    points = _with_intercept(points)
+    weights = weights.astype(np.float32)
+    rejecting = np.arange(len(labelled.points), len(points))
+    coefficients = fit_softmax(points, allowed, weights, penalty=PENALTY)
+    for _ in range(INSISTING):
+        predictions = (points[rejecting] @ coefficients).argmax(axis=1)
+        ignored = rejecting[~allowed[rejecting, predictions]]
+        if not len(ignored):
+            break
+        weights[ignored] *= 8
+        coefficients = fit_softmax(points, allowed, weights, penalty=PENALTY, start=coefficients)
+    return coefficients
+
+
+def _learnt_from(state: State) -> Indices:
+    """A class whose only items are held out learns from those."""
+    usable = ~state.set_aside
+    held_out = state.items.held_out & ~state.decided
+    usable &= ~(held_out & np.isin(state.labels, state.labels[usable & ~held_out]))
+    kinds = (usable & (state.known >= 0), usable & (state.known < 0))
+    return np.concatenate([_from_each_class(state, np.flatnonzero(kind)) for kind in kinds])
+
+
+def _from_each_class(state: State, items: Indices) -> Indices:
     """At most MAX_EXAMPLES, taken from the classes in turn, so that small ones stay whole."""
     items = items[np.lexsort((state.items.digests[items], state.labels[items]))]
-    place = np.arange(len(items)) - np.searchsorted(state.labels[items], state.labels[items])
-    return items[np.argsort(place, kind="stable")[:MAX_EXAMPLES]]
+    labels = state.labels[items]
+    place_in_class = np.arange(len(items)) - np.searchsorted(labels, labels)
+    return items[np.argsort(place_in_class, kind="stable")[:MAX_EXAMPLES]]
 
 
-def _softmax_regression(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """[d, K]. A row of `targets` is a distribution times the example's weight."""
-    shape, weights = (points.shape[1], targets.shape[1]), targets.sum(axis=1, keepdims=True)
+def _rejections(state: State, classes: Labels) -> Examples:
+    items = np.flatnonzero((state.rejected.sum(axis=1) > 0) & ~state.set_aside)
+    allowed = ~state.rejected[items].toarray()[:, classes]
+    return Examples(state.space.own[items], allowed, np.full(len(items), float(PERSON_WEIGHT)))
 
-    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        log_probs = log_softmax(points @ flat.reshape(shape).astype(np.float32), axis=1)
-        loss = -(targets * log_probs).sum(dtype=np.float64) + PENALTY * (flat @ flat) / 2
-        gradient = points.T @ (weights * np.exp(log_probs) - targets)
-        return loss, gradient.ravel() + PENALTY * flat
 
-    options = {"maxiter": MAX_STEPS}
-    best = minimize(cost, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options=options)
-    return best.x.reshape(shape).astype(np.float32)
+def _absent_prototypes(state: State) -> list[int]:
+    """A class of an earlier round may have no item here. Its prototype keeps it in the model."""
+    sizes = np.bincount(state.labels[~state.set_aside], minlength=len(state.classes))
+    attracting = set(np.unique(state.items.nearest).tolist())
+    absent = []
+    for prototype, label in enumerate(state.of_prototype.tolist()):
+        if label < 0 or sizes[label] or is_unnamed(state.classes[label]):
+            continue
+        if state.classes[label].status == "old" or prototype not in attracting:
+            absent.append(prototype)
+    return absent
+
+
+def _temperature(state: State, classes: Labels, coefficients: Floats) -> float:
+    held_out = state.items.held_out & (state.known >= 0) & ~state.decided & ~state.set_aside
+    items = state.answers.one_each(np.flatnonzero(held_out))
+    scores = _with_intercept(state.space.own[items]) @ coefficients
+    return fit_temperature(scores, np.searchsorted(classes, state.known[items]), prior=1)
+
+
+def _with_intercept(points: Points) -> Points:
+    return np.pad(points, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)

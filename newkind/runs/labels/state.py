@@ -1,22 +1,21 @@
-"""The whole pile after some step: what a person said, and what follows for the rest."""
+"""The whole pile after some step: what a person decided, and what follows for the rest."""
 
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from newkind.core.answers import rank
 from newkind.core.card import Cluster, ModelCard, unnamed_label
-from newkind.features.vectors import sums, unit
-from newkind.runs.decisions import JUNK, Standing
-from newkind.runs.labels.classifier import RANKS, Fit, Ranking, fit
+from newkind.features.self_training import RANKS, Evidence, Fit, Ranking, fit_classifier
+from newkind.features.vectors import Floats, Indices, Labels, Points, sums, unit
+from newkind.runs.decisions import Standing, class_ids
+from newkind.runs.labels.answers import Answers
 from newkind.runs.labels.items import Items
+from newkind.runs.labels.pseudo_labels import cluster_examples
 from newkind.runs.labels.space import Space
-from newkind.runs.names import is_unnamed
 from newkind.runs.results import Results
-
-STAND_INS = 16  # typical members that speak for a cluster with no labels, until as many are decided
-OVERRULING = 3  # typical members moved to another class, at which an unnamed cluster follows them
 
 
 class State:
@@ -25,8 +24,13 @@ class State:
     Attributes:
         names: every cluster's label, those made in review too; None once it is dissolved.
         classes: the first cluster of each label.
-        said: [N] the class that a person gave, in review or before training; otherwise -1.
+        of_prototype: the class of each of the trained model's prototypes; -1 once dissolved.
+        known: [N] the class that a person gave, in review or before training; otherwise -1.
         decided: [N] whether that was in review.
+        checked: [N] whether a person gave that class twice.
+        rejected: [N, K] sparse booleans: a person said that the item is not of the class.
+        set_aside: [N] whether the item is in the test set, which nothing is learnt from.
+        refitted: whether review's classifier has taken over from the trained model.
     """
 
     def __init__(
@@ -37,25 +41,23 @@ class State:
         space: Callable[[], Space],
         standing: Standing,
     ) -> None:
-        self.results, self.items, self._space, self.standing = results, items, space, standing
-        self._card = card = card.without_head()
-        self.names = standing.names_over(card.clusters)
-        self.old_labels = {self.names[c.id] for c in results.summary.clusters if c.status == "old"}
-        first = {label: id for id, label in reversed(self.names.items()) if label is not None}
-        self.classes = [self.cluster(id, label) for label, id in sorted(first.items())]
-        self.index = {cluster.label: at for at, cluster in enumerate(self.classes)}
-        self.of_prototype = np.array(
-            [self.index.get(self.names[c.id] or "", -1) for c in card.clusters]
-        )
+        self.results = results
+        self.items = items
+        self.standing = standing
+        self._space = space
+        self._card = card.without_head()
 
-        self.said = np.where(items.in_pile, -1, self.of_prototype[items.given])
-        self.decided, self.checked = np.zeros((2, len(items)), bool)
-        decisions = standing.decisions
-        at = items.recognise([d.row for d in decisions], [d.digest for d in decisions])
-        here = at >= 0
-        self.said[at[here]] = np.array([self.index[d.label or ""] for d in decisions], int)[here]
-        self.checked[at[here]] = np.array([d.checked for d in decisions], bool)[here]
-        self.decided[at[here]] = True
+        self.names = standing.names_over(self._card.clusters)
+        self.old_labels = {self.names[c.id] for c in results.summary.clusters if c.status == "old"}
+        by_id = sorted(class_ids(self.names).items(), key=lambda entry: entry[1])
+        self.classes = [self.cluster(id, label) for label, id in by_id]
+        self.index = {cluster.label: at for at, cluster in enumerate(self.classes)}
+        prototype_labels = [self.names[cluster.id] or "" for cluster in self._card.clusters]
+        self.of_prototype = np.array([self.index.get(label, -1) for label in prototype_labels])
+
+        self._read_decisions()
+        self._read_rejections()
+        self.set_aside = np.isin(items.digests, np.fromiter(standing.set_aside, np.uint64))
         self.refitted = standing.teaches or bool((self.of_prototype < 0).any())
 
     @property
@@ -67,101 +69,145 @@ class State:
 
     @cached_property
     def graph_clusters(self) -> tuple[Cluster, ...]:
-        """One a prototype."""
+        """One for each prototype."""
         ids = [cluster.id for cluster in self._card.clusters]
         return tuple(self.cluster(id, self.names[id] or unnamed_label(id)) for id in ids)
+
+    # Each item's class.
+
+    @cached_property
+    def labels(self) -> Labels:
+        """[N] a person's label, or else the prediction."""
+        return np.where(self.known >= 0, self.known, self.ranking.classes[:, 0])
+
+    @cached_property
+    def confidence(self) -> Floats:
+        return np.where(self.known >= 0, 1, self.ranking.probabilities[:, 0])
 
     @cached_property
     def ranking(self) -> Ranking:
         """The trained model's until there is something to learn from, and the refit's after."""
-        if not self.refitted:
-            return self._trained
-        ranked, probabilities = self.fit.classes.copy(), self.fit.probabilities.copy()
-        # A burst follows its decided frame, whatever the classifier makes of it.
-        wrong = np.flatnonzero((self.of_group >= 0) & (ranked[:, 0] != self.of_group))
-        label = self.of_group[wrong]
-        third = np.where(ranked[wrong, 1] == label, ranked[wrong, 2], ranked[wrong, 1])
-        ranked[wrong] = np.stack([label, ranked[wrong, 0], third], axis=1)
-        probabilities[wrong] = [0.5, 0.5, 0]
-        return Ranking(ranked, probabilities)
+        if self.refitted:
+            return _following(self.fit.ranking, self.answers.of_group)
+        ranking = self._trained_ranking()
+        if self.rejected.nnz:  # from an earlier round
+            affected = self.answers.rejected.sum(axis=1) > 0
+            ranking.classes[affected] = self.fit.ranking.classes[affected]
+            ranking.probabilities[affected] = self.fit.ranking.probabilities[affected]
+        return ranking
+
+    # What the classifier learns from.
 
     @cached_property
-    def labels(self) -> np.ndarray:
-        """[N] each item's class."""
-        return np.where(self.said >= 0, self.said, self.ranking.classes[:, 0])
+    def answers(self) -> Answers:
+        return Answers(self.items.groups, self.known, self.rejected, self.set_aside)
 
     @cached_property
-    def confidence(self) -> np.ndarray:
-        return np.where(self.said >= 0, 1, self.ranking.probabilities[:, 0])
+    def points(self) -> Points:
+        """[N, d] the space's, but the items of a group that the answers divide are on their own."""
+        if not self.answers.divided.any():
+            return self.space.points
+        points = self.space.points.copy()
+        points[self.answers.divided] = unit(self.space.own[self.answers.divided])
+        return points
 
     @cached_property
-    def of_group(self) -> np.ndarray:
-        """[N] what a person said of any frame of the item's burst, or -1."""
-        groups, spoken = self.items.groups, np.flatnonzero(self.said >= 0)
-        labels = np.full(groups.max() + 1, -1)
-        labels[groups[spoken]] = self.said[spoken]
-        return labels[groups]
+    def cluster_examples(self) -> dict[int, Indices]:
+        """Prototype -> the typical members that stand for a cluster with too few labels."""
+        return cluster_examples(
+            self.items, self.space, self.answers, self.classes, self.of_prototype
+        )
 
     @cached_property
-    def examples(self) -> np.ndarray:
-        """The items whose class a person gave, a burst counting once."""
-        spoken = np.flatnonzero(self.said >= 0)
-        pairs = self.items.groups[spoken] * len(self.classes) + self.said[spoken]
-        return spoken[np.unique(pairs, return_index=True)[1]]
+    def evidence(self) -> Evidence:
+        labelled = self.answers.examples
+        typical = np.concatenate([np.zeros(0, int), *self.cluster_examples.values()])
+        examples = np.concatenate([labelled, typical])
+        labels = [self.known[labelled], self.of_prototype[self.items.nearest[typical]]]
+        return Evidence(
+            examples=examples,
+            labels=np.concatenate(labels),
+            # Training has shaped the embeddings to fit its own labels, which would look too easy.
+            calibrating=(self.decided | self.items.held_out)[examples],
+            unlabelled=np.setdiff1d(self.answers.unlabelled, typical),
+            rejected=self.answers.rejected,
+        )
 
     @cached_property
     def fit(self) -> Fit:
-        """Its first examples are `examples`."""
-        examples, labels = [self.examples], [self.said[self.examples]]
-        for members in self.items.members:
-            label, count = self._standing_in(members)
-            free = members[self.of_group[members] < 0]
-            firsts = np.sort(np.unique(self.items.groups[free], return_index=True)[1])
-            examples.append(free[firsts[:count]])
-            labels.append(np.full(len(examples[-1]), label))
-        # Training has shaped the embeddings to fit its own labels, which would look too easy.
-        unseen = np.flatnonzero((self.decided | self.items.held_out)[self.examples])
-        return fit(self.space.points, np.concatenate(examples), np.concatenate(labels), unseen)
+        return fit_classifier(self.points, self.evidence)
+
+    # The classes' shapes.
 
     @cached_property
-    def centres(self) -> np.ndarray:
+    def centres(self) -> Points:
         """[K, d] each class's direction."""
-        return unit(sums(self.space.points, self.labels, len(self.classes)))
+        return unit(sums(self.points, self.labels, len(self.classes)))
 
     @cached_property
-    def typicality(self) -> np.ndarray:
+    def typicality(self) -> Floats:
         """[N] the cosine to the centre of the item's class."""
-        return np.einsum("nd,nd->n", self.space.points, self.centres[self.labels])
+        return np.einsum("nd,nd->n", self.points, self.centres[self.labels])
 
-    def _standing_in(self, members: np.ndarray) -> tuple[int, int]:
-        """The class for which a cluster's most typical members are examples, and how many are."""
-        prototype = self.items.nearest[members[0]]
-        own = int(self.of_prototype[prototype])
-        if own < 0 or prototype in self.items.labelled_prototypes:
-            return own, 0
-        examples = self.examples[self.items.nearest[self.examples] == prototype]
-        confirmed = int((self.said[examples] == own).sum())
-        moved = self.said[examples[self.items.is_typical[examples]]]
-        moved = moved[moved != own]
-        count = max(0, STAND_INS - confirmed - len(moved))
-        if is_unnamed(self.classes[own]) and len(moved) and not confirmed:
-            heir = int(np.bincount(moved).argmax())
-            # To put a typical member in a class that no cluster stands for is to name the cluster.
-            names_it = heir not in self.of_prototype and self.classes[heir].label != JUNK
-            if names_it or len(moved) >= OVERRULING:
-                return heir, count
-        return own, count
+    def _read_decisions(self) -> None:
+        items = self.items
+        decisions = self.standing.decisions
+        found = items.recognise([d.row for d in decisions], [d.digest for d in decisions])
+        here = found >= 0
+        labels = np.array([self.index[d.label or ""] for d in decisions], int)
+        checked = np.array([d.checked for d in decisions], bool)
 
-    @cached_property
-    def _trained(self) -> Ranking:
-        """The trained model's ranking."""
+        self.known = np.where(items.in_pile, -1, self.of_prototype[items.given])
+        self.known[found[here]] = labels[here]
+        self.decided = np.zeros(len(items), bool)
+        self.decided[found[here]] = True
+        self.checked = np.zeros(len(items), bool)
+        self.checked[found[here]] = checked[here]
+
+    def _read_rejections(self) -> None:
+        rejections = self.standing.rejections
+        found = self.items.recognise([r.row for r in rejections], [r.digest for r in rejections])
+        classes = np.array([self.index[r.label] for r in rejections], int)[found >= 0]
+        found = found[found >= 0]
+
+        # A merge can join an item's label and a class that was rejected for it. The label holds.
+        contradicted = self.known[found] == classes
+        in_force = ~(contradicted & self.decided[found])
+        self.known[found[contradicted & in_force]] = -1  # a label from before training gives way
+        pairs = (found[in_force], classes[in_force])
+        shape = (len(self.items), len(self.classes))
+        self.rejected = csr_array((np.ones(in_force.sum(), bool), pairs), shape=shape)
+
+        if self.rejected.sum(axis=1).max() == len(self.classes):
+            self._add_unnamed_class()
+
+    def _add_unnamed_class(self) -> None:
+        """For items that have been rejected for every class."""
+        id = max(self.names) + 1
+        label = unnamed_label(id)
+        self.names[id] = label
+        self.index[label] = len(self.classes)
+        self.classes.append(self.cluster(id, label))
+        self.rejected.resize((len(self.items), len(self.classes)))
+
+    def _trained_ranking(self) -> Ranking:
         card = self._card.model_copy(update={"clusters": self.graph_clusters})
         parts = [
             rank(card, block.pooled, block.pooled @ self.results.prototypes.T, RANKS)
             for block in self.results.blocks(earlier=True)
         ]
-        best, probabilities = map(np.concatenate, zip(*parts, strict=True))
-        classes = np.array([self.index[c.label] for c in card.clusters])
-        missing = [(0, 0), (0, RANKS - best.shape[1])]
-        ranked = np.pad(classes[best], missing, "edge")
-        return Ranking(ranked, np.pad(probabilities, missing))
+        prototypes, probabilities = map(np.concatenate, zip(*parts, strict=True))
+        missing = [(0, 0), (0, RANKS - prototypes.shape[1])]
+        classes = np.pad(self.of_prototype[prototypes], missing, "edge")
+        return Ranking(classes, np.pad(probabilities, missing))
+
+
+def _following(ranking: Ranking, of_group: Labels) -> Ranking:
+    """Put the label of an item's group first, and the classifier's choice level with it."""
+    classes = ranking.classes.copy()
+    probabilities = ranking.probabilities.copy()
+    differing = np.flatnonzero((of_group >= 0) & (classes[:, 0] != of_group))
+    label = of_group[differing]
+    classes[differing] = np.stack([label, classes[differing, 0], label], axis=1)
+    probabilities[differing] = [0.5, 0.5, 0]
+    return Ranking(classes, probabilities)
