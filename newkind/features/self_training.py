@@ -80,7 +80,9 @@ def fit_classifier(points: Points, evidence: Evidence) -> Fit:
         pseudo_labels = (likelihoods * class_shares(likelihoods)).argmax(axis=1)
         # The square root leaves a large class some of its weight, and a small one visible.
         sizes = np.bincount(np.concatenate([labels, pseudo_labels]))
-        pseudo_weights = PSEUDO_LABEL_WEIGHT * np.sqrt(sizes[sizes > 0].mean() / sizes[pseudo_labels])
+        pseudo_weights = PSEUDO_LABEL_WEIGHT * np.sqrt(
+            sizes[sizes > 0].mean() / sizes[pseudo_labels]
+        )
         second = _fit_with_negatives(
             np.concatenate([examples, pile]),
             np.concatenate([targets, one_hot(pseudo_labels, count)]),
@@ -117,10 +119,14 @@ def class_shares(likelihoods: Floats) -> Floats:
     return shares
 
 
-def held_out_scores(points: Points, labels: Labels, count: int, groups: Groups | None = None) -> Floats:
+def held_out_scores(
+    points: Points, labels: Labels, count: int, groups: Groups | None = None
+) -> Floats:
     """[n, count] each example's scores from a first fit without it, or without its group."""
     targets = one_hot(labels, count)
-    return leave_group_out(with_bias(points), targets, alpha=ALPHA, weights=class_weights(labels), groups=groups)
+    return leave_group_out(
+        with_bias(points), targets, alpha=ALPHA, weights=class_weights(labels), groups=groups
+    )
 
 
 def class_weights(labels: Labels) -> Floats:

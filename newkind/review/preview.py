@@ -108,7 +108,10 @@ def _verdict(state: State, held_out: _Comparison, labelled: _Comparison) -> tupl
         return "unknown", "This run has no held-out labels, so the models cannot be compared."
     if held_out.is_better():
         return "better", f"The new model is better. {on_held_out}"
-    return "same", f"The new model is about as good on the classes that can be tested. {on_held_out}"
+    return (
+        "same",
+        f"The new model is about as good on the classes that can be tested. {on_held_out}",
+    )
 
 
 def _advice(by_class: dict[str, _Comparison]) -> str:

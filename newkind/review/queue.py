@@ -9,6 +9,7 @@ from newkind.features.coverage import most_covering
 from newkind.features.neighbours import Neighbours, knn
 from newkind.features.vectors import Indices, Mask
 from newkind.review.grow import grow_page
+from newkind.review.mistakes import likely_mistakes as likely_mistakes
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State

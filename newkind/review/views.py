@@ -7,6 +7,7 @@ import numpy as np
 from newkind.core.errors import UserError
 from newkind.features.neighbours import knn
 from newkind.features.vectors import Floats, Indices, Mask
+from newkind.review import split
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
@@ -21,7 +22,7 @@ Order = Literal["typical", "doubtful"]
 def shown(state: State, show: Show) -> Mask:
     """All but `labelled` are parts of the pile."""
     pile = state.items.in_pile
-    kinds = {"undecided": state.said < 0, "decided": pile & state.decided, "labelled": ~pile}
+    kinds = {"undecided": state.known < 0, "decided": pile & state.decided, "labelled": ~pile}
     return kinds.get(show, pile)
 
 
@@ -41,7 +42,7 @@ def by_likeness(state: State, items: Indices, to: Indices) -> Indices:
 
 def core_of(state: State, label: int) -> Indices:
     """What a class grows from: the items that a person gave it, or else its predicted ones."""
-    core = np.flatnonzero(state.said == label)
+    core = np.flatnonzero(state.known == label)
     if not len(core):
         core = np.flatnonzero(state.labels == label)
     if not len(core):
@@ -64,3 +65,7 @@ def map_places(items: Items, space: Space) -> Floats:
     places += np.random.default_rng(0).normal(0, 0.003, places.shape)
     places[landmarks] = fixed
     return places.clip(0, 1)
+
+
+def halves(state: State, label: int) -> list[Indices]:
+    return [half.members for half in split.halves(state, label)]

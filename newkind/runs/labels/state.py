@@ -57,6 +57,7 @@ class State:
 
         self._read_decisions()
         self._read_rejections()
+        self.said = self.known
         self.set_aside = np.isin(items.digests, np.fromiter(standing.set_aside, np.uint64))
         self.refitted = standing.teaches or bool((self.of_prototype < 0).any())
 
