@@ -4,6 +4,8 @@ import numpy as np
 
 from newkind.features.vectors import Points
 
+LEAST_VARIANCE = 0.2  # of unit points. In a tighter set, the differences are only noise
+
 
 def discrepancy(few: Points, many: Points) -> float:
     """The squared distance between the two sets' means, in units of the variance of `many`.
@@ -17,4 +19,4 @@ def discrepancy(few: Points, many: Points) -> float:
     offsets = few - centre
     pairs = len(few) * (len(few) - 1)
     mean_product = float(np.square(offsets.sum(axis=0)).sum() - np.square(offsets).sum()) / pairs
-    return mean_product / max(variance, 1e-12) - 1 / len(many)
+    return (mean_product - variance / len(many)) / max(variance, LEAST_VARIANCE)

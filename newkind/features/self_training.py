@@ -78,7 +78,7 @@ def fit_classifier(points: Points, evidence: Evidence) -> Fit:
         scores = np.where(rejected[sample].toarray(), -np.inf, pile @ first + offsets)
         likelihoods = softmax(scores / temperature, axis=1)
         pseudo_labels = (likelihoods * class_shares(likelihoods)).argmax(axis=1)
-        # The square root leaves a large class some of its weight, and a small one visible.
+        # The square roots leave a large class some of its weight, and a small one visible.
         sizes = np.bincount(np.concatenate([labels, pseudo_labels]))
         pseudo_weights = PSEUDO_LABEL_WEIGHT * np.sqrt(
             sizes[sizes > 0].mean() / sizes[pseudo_labels]
@@ -86,7 +86,7 @@ def fit_classifier(points: Points, evidence: Evidence) -> Fit:
         second = _fit_with_negatives(
             np.concatenate([examples, pile]),
             np.concatenate([targets, one_hot(pseudo_labels, count)]),
-            np.concatenate([weights, pseudo_weights.astype(np.float32)]),
+            np.concatenate([np.sqrt(weights), pseudo_weights.astype(np.float32)]),
             negatives,
         )
         # Learning its own predictions widens its leads, which is no reason to be surer.

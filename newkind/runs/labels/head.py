@@ -97,7 +97,8 @@ def _absent_prototypes(state: State) -> list[int]:
     for prototype, label in enumerate(state.of_prototype.tolist()):
         if label < 0 or sizes[label] or is_unnamed(state.classes[label]):
             continue
-        if state.classes[label].status == "old" or prototype not in attracting:
+        is_placed = state.results.prototypes[prototype].any()  # all zeros if it never had an item
+        if is_placed and (state.classes[label].status == "old" or prototype not in attracting):
             absent.append(prototype)
     return absent
 

@@ -13,6 +13,7 @@ from newkind.runs.labels.space import Space
 from newkind.runs.names import is_unnamed
 
 EXAMPLES = 16  # of a cluster. Each member that a person confirms replaces one
+MOST_TYPICAL = 2  # members, which speak for their cluster if all are put in other classes
 FAIR_SAMPLE = 0.1  # the largest discrepancy at which some members speak for their whole cluster
 
 
@@ -40,7 +41,8 @@ def cluster_examples(
         undecided = undecided[~np.isin(undecided, answers.rejected_items(own))]
         if is_unnamed(classes[own]) and not confirmed:
             moved = answered[items.is_typical[answered]]
-            if _speak_for(space, moved, undecided):
+            most_typical = answers.one_each(members)[:MOST_TYPICAL]
+            if (answers.of_group[most_typical] >= 0).all() or _speak_for(space, moved, undecided):
                 continue
         if confirmed < EXAMPLES and len(undecided):
             examples[prototype] = answers.one_each(undecided)[: EXAMPLES - confirmed]
