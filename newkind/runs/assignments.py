@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from newkind.core.answers import rank
+from newkind.core.answers import assess, rank
 from newkind.core.boxes import split_name
 from newkind.core.card import ModelCard
 from newkind.core.tables import write_table
@@ -37,6 +37,7 @@ class Assignment(NamedTuple):
     group: int = -1  # equal for the frames of a burst, or the copies of a photo
     set_aside: bool = False  # in the test set
     fresh: bool = False  # and was so before this round was trained
+    unfamiliar: bool = False  # unlike every class that the model has. Never so once decided
 
     @property
     def junk(self) -> bool:
@@ -89,7 +90,7 @@ def sort_blocks(
         index.get(c.id, by_label.get(c.label, -1)) for c in card.without_head().clusters
     ]
     for block in results.blocks(earlier=earlier):
-        scores = block.pooled @ results.prototypes.T
+        scores = results.scores(block.pooled)
         best, confidences = rank(card, block.pooled, scores, 2)
         found = Sorted(
             block,
@@ -122,6 +123,9 @@ def assignments_of(
         rows = block.images["row"].tolist()
         digests = block.images["digest"].tolist()
         rounds = results.round_of(block.images["row"]).tolist()
+        unfamiliar = ~found.by_person & (found.given < 0)
+        if unfamiliar.any() and not labelled:
+            unfamiliar &= assess(card, block.pooled, results.scores(block.pooled)).unfamiliar
         for at in np.flatnonzero((found.given >= 0) == labelled).tolist():
             cluster = card.clusters[found.given[at] if labelled else found.cluster[at]]
             yield Assignment(
@@ -137,6 +141,7 @@ def assignments_of(
                 group=int(block.groups[at]),
                 set_aside=digests[at] in set_aside,
                 fresh=digests[at] in results.test_digests,
+                unfamiliar=bool(unfamiliar[at]),
             )
 
 
@@ -150,9 +155,11 @@ def write_rows(file: Path, assignments: Iterable[Assignment]) -> None:
         path, box = split_name(item.path)
         answer = (item.cluster, item.label, item.status, f"{item.confidence:.4f}", item.source)
         box_cells = box or ("",) * len(box_columns)
-        return (path, *answer, *box_cells, str(Written.of(item)))
+        return (path, *answer, *box_cells, str(item.unfamiliar).lower(), str(Written.of(item)))
 
-    write_table(file, (*COLUMNS, "source", *box_columns, "written"), map(cells, ordered))
+    write_table(
+        file, (*COLUMNS, "source", *box_columns, "unfamiliar", "written"), map(cells, ordered)
+    )
 
 
 def _short(digest: int) -> str:

@@ -1,5 +1,6 @@
 """The embedding by which each item of a group is assigned: the mean over its group."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ from newkind.features.vectors import sums, unit
 from newkind.runs.arrays import save_array
 
 
-def write_pooled(stems: list[Path]) -> None:
+def write_pooled(
+    stems: list[Path], frames: list[np.ndarray], scores: Callable[[np.ndarray], np.ndarray]
+) -> None:
     """A group's images may lie in any part. Only groups of several are summed."""
     groups = [np.load(f"{stem}.groups.npy") for stem in stems]
     names, sizes = np.unique(np.concatenate(groups), return_counts=True)

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from newkind.core import storage
 from newkind.core.atomic import write_text
+from newkind.core.boxes import split_name
 from newkind.core.card import TRAINING_TEMPERATURE, Cluster
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
@@ -29,6 +30,7 @@ from newkind.runs.pooling import write_pooled
 FORMAT_VERSION = 3
 BLOCK_ROWS = 8192
 _TEST_SET = "set_aside.npy"
+_OPTIONAL = (_TEST_SET, "readout.biases.npy", "readout.frozen_axes.npy", "*.pools.npy")
 
 IMAGE_FIELDS = np.dtype(
     [
@@ -78,6 +80,7 @@ class Summary(BaseModel, frozen=True):
     grouped: bool = False  # whether some images share a group
     pooled: bool = False  # whether a group shows one thing, and is assigned as one
     readout: bool = False
+    optional_files: tuple[str, ...] = ()  # so that one that is lost does not pass for never written
 
 
 class ReadoutWeights(NamedTuple):
@@ -86,9 +89,8 @@ class ReadoutWeights(NamedTuple):
     columns: np.ndarray  # which of the class token (0) and the middle blocks it reads
     mean: np.ndarray
     matrix: np.ndarray
-
-
-_READOUT = [f"readout.{name}.npy" for name in ReadoutWeights._fields]
+    biases: np.ndarray | None = None  # [K] added to the scores
+    frozen_axes: np.ndarray | None = None  # [E, F]
 
 
 class _Paths(BaseModel):
@@ -98,11 +100,14 @@ class _Paths(BaseModel):
 
 @dataclass(frozen=True)
 class Block:
+    """Some items. A pool is those of a group that are assigned as one."""
+
     images: np.ndarray  # [n] of IMAGE_FIELDS
     paths: list[str]  # relative to the labelled or the unlabelled source
     embeddings: np.ndarray  # [n, D] float32, unit length
     groups: np.ndarray  # [n] equal for the frames of a burst, or the copies of a photo
-    pooled: np.ndarray  # [n, D] the mean embedding of each image's group: what it is assigned by
+    pooled: np.ndarray  # [n, D] the mean embedding of each item's pool: what it is assigned by
+    pools: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # [n] when read
 
     @classmethod
     def ungrouped(cls, images: np.ndarray, paths: list[str], embeddings: np.ndarray) -> "Block":
@@ -150,22 +155,37 @@ class Results:
 
     @cached_property
     def prototypes(self) -> np.ndarray:
-        """[K, D] float32, unit length. An image's scores are `embedding @ prototypes.T`."""
+        """[K, D] float32."""
         return self._load("prototypes.npy")
+
+    @cached_property
+    def biases(self) -> np.ndarray:
+        """[K] float32."""
+        biases = self._load_if_there("readout.biases.npy")
+        return np.zeros(len(self.prototypes), np.float32) if biases is None else biases
+
+    def scores(self, embeddings: np.ndarray) -> np.ndarray:
+        """[n, K] as the served network gives them. Higher is closer."""
+        return embeddings @ self.prototypes.T + self.biases
 
     @cached_property
     def test_digests(self) -> frozenset[int]:
         """The items that were set aside before this round, and that it has not trained on."""
-        if not (self._folder / _TEST_SET).exists():
-            return frozenset()
-        return frozenset(self._load(_TEST_SET).tolist())
+        digests = self._load_if_there(_TEST_SET)
+        return frozenset() if digests is None else frozenset(digests.tolist())
 
     @property
     def readout(self) -> ReadoutWeights | None:
         """None where the embeddings are the trained tail's own."""
         if not self.summary.readout:
             return None
-        return ReadoutWeights(*(self._load(file) for file in _READOUT))
+        return ReadoutWeights(
+            columns=self._load("readout.columns.npy"),
+            mean=self._load("readout.mean.npy"),
+            matrix=self._load("readout.matrix.npy"),
+            biases=self._load_if_there("readout.biases.npy"),
+            frozen_axes=self._load_if_there("readout.frozen_axes.npy"),
+        )
 
     def blocks(self, *, earlier: bool = False) -> Iterator[Block]:
         """Every item of this round once, labelled ones included.
@@ -198,12 +218,15 @@ class Results:
         embeddings = self._load(f"{stem}.embeddings.npy", "r")
         groups = self._load(f"{stem}.groups.npy") if self.summary.grouped else images["row"]
         pooled = self._load(f"{stem}.pooled.npy", "r") if self.summary.pooled else embeddings
+        pools = self._load_if_there(f"{stem}.pools.npy") if self.summary.pooled else images["row"]
+        if pools is None:
+            pools = groups
         paths = self._paths(stem).paths
         for start in range(0, len(images), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             own = np.array(embeddings[rows])
             shared = np.array(pooled[rows]) if self.summary.pooled else own
-            yield Block(images[rows], paths[rows], own, groups[rows], shared)
+            yield Block(images[rows], paths[rows], own, groups[rows], shared, pools[rows])
 
     def _paths(self, stem: str) -> _Paths:
         file = self._folder / f"{stem}.paths.json"
@@ -214,6 +237,10 @@ class Results:
         with self._whole(self._folder / name):
             array: np.ndarray = np.load(self._folder / name, mode)
         return array
+
+    def _load_if_there(self, name: str) -> np.ndarray | None:
+        """For a file that older results lack. If the summary lists it, it must be there."""
+        return self._load(name) if name in self.summary.optional_files else None
 
     @contextmanager
     def _whole(self, file: Path) -> Iterator[None]:
@@ -248,13 +275,34 @@ def write_summary(
 ) -> None:
     """Complete the results, once every part is written."""
     save_array(run / RESULTS / "prototypes.npy", prototypes)
-    for file, array in zip(_READOUT, readout or (), strict=False):
-        save_array(run / RESULTS / file, array)
+    for name, array in readout._asdict().items() if readout else ():
+        if array is not None:
+            save_array(run / RESULTS / f"readout.{name}.npy", array)
     if summary.pooled:
+        biases = 0 if readout is None or readout.biases is None else readout.biases
         for earlier in (False, True):
-            if stems := _stems(summary, earlier=earlier):
-                write_pooled([run / RESULTS / stem for stem in stems])
+            stems = [run / RESULTS / stem for stem in _stems(summary, earlier=earlier)]
+            if stems:
+                write_pooled(stems, _frames(stems), lambda points: points @ prototypes.T + biases)
+    optional = [file.name for name in _OPTIONAL for file in sorted((run / RESULTS).glob(name))]
+    summary = summary.model_copy(update={"optional_files": tuple(optional)})
     write_text(run / SUMMARY, _shareable(summary, run).model_dump_json(indent=2))
+
+
+def _frames(stems: list[Path]) -> list[np.ndarray]:
+    """For each part, [n] numbers that are equal for the boxes of one image, and otherwise -1."""
+    numbers: dict[tuple[str, str | None], int] = {}
+    frames = []
+    for stem in stems:
+        names = _Paths.model_validate_json(Path(f"{stem}.paths.json").read_bytes())
+        frame = np.full(len(names.paths), -1)
+        for at, name in enumerate(names.paths):
+            path, box = split_name(name)
+            if box is not None:  # rounds may use the same path for different images
+                source = names.sources[at] if names.sources else None
+                frame[at] = numbers.setdefault((path, source), len(numbers))
+        frames.append(frame)
+    return frames
 
 
 def _shareable(summary: Summary, run: Path) -> Summary:

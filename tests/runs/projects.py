@@ -71,23 +71,33 @@ def embedding(path):
     return unit(np.eye(16)[KINDS.index(name.split("-")[0])] + 0.08 * _random(name).normal(size=16))
 
 
-def finish(folder, data, embeddings, prototypes, clusters) -> Run:
+def finish(folder, data, embeddings, prototypes, clusters, readout=None, pooled=False) -> Run:
     """What training does at its end. `embeddings` has a row for each of `data.images`."""
 
     def block(rows, labels):
         found = np.zeros(len(rows), IMAGE_FIELDS)
         found["row"], found["digest"], found["label"] = rows, data.images.digests[rows], labels
         found["held_out"] = (data.given[rows] >= 0) & (data.labels[rows] < 0)
-        return Block.ungrouped(found, [data.images.path(row) for row in rows], embeddings[rows])
+        paths = [data.images.path(row) for row in rows]
+        return Block(found, paths, embeddings[rows], data.group_of(rows), embeddings[rows])
 
+    grouped = data.groups is not None
     own = np.arange(len(data.dataset))
-    write_part(folder, 0, block(own, data.given[own]))
+    write_part(folder, 0, block(own, data.given[own]), grouped=grouped)
     if data.carried:
         sources = [part.source(row) for part, row in map(_locator(data), data.carried.rows)]
-        write_earlier_part(folder, 0, block(data.carried.rows, data.carried.labels), sources)
+        earlier = block(data.carried.rows, data.carried.labels)
+        write_earlier_part(folder, 0, earlier, sources, grouped=grouped)
     shared = {"run_id": folder.name, "backbone": "none", "preprocessing": Preprocessing(size=32)}
-    summary = Summary(**shared, shards=data.dataset.location, clusters=clusters, parts=1)
-    complete_results(folder, data, summary, prototypes)
+    summary = Summary(
+        **shared,
+        shards=data.dataset.location,
+        clusters=clusters,
+        parts=1,
+        grouped=grouped,
+        pooled=grouped and pooled,
+    )
+    complete_results(folder, data, summary, prototypes, readout)
     without_images = data.carried.without_images if data.carried else ()
     ModelCard(**shared, clusters=clusters + without_images).save(folder / "model")
     run = Run(folder)

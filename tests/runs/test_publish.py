@@ -156,7 +156,7 @@ def test_each_box_is_an_item_with_a_row_of_its_own(tmp_path):
     app.post("decisions", decisions=[box | {"id": None, "label": "owl"}])
     app.post("publish")
     [row] = (row for row in read_csv(tmp_path / "assignments.csv") if row["source"] == "person")
-    assert list(row)[5:] == ["source", "x", "y", "width", "height", "written"]
+    assert list(row)[5:] == ["source", "x", "y", "width", "height", "unfamiliar", "written"]
     assert [row[key] for key in ("path", "x", "height")] == [box["path"], str(box["x"]), "40"]
 
 

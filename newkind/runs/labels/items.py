@@ -17,23 +17,31 @@ class Items:
     Attributes:
         given: the prototype of a labelled item's class; -1 in the pile.
         bursts: numbers from 0, equal for the frames of a burst.
-        groups: the same if a burst shows one thing in this run; otherwise an item is on its own.
+        groups: numbers from 0, equal for the items that are assigned as one.
         rounds: the round that the item came with, from 1. `this_round` marks the last one's.
-        nearest, closeness: the trained model's nearest prototype, and the cosine to it.
+        nearest, closeness: the trained model's nearest prototype, and its score.
     """
 
     def __init__(self, results: Results) -> None:
         self.paths: list[str] = []
         parts = []
         for block in results.blocks(earlier=True):
-            scores = block.pooled @ results.prototypes.T
-            parts.append((block.images, block.groups, scores.argmax(axis=1), scores.max(axis=1)))
+            scores = results.scores(block.pooled)
+            best = (scores.argmax(axis=1), scores.max(axis=1))
+            parts.append((block.images, block.groups, block.pools, *best))
             self.paths += block.paths
-        images, groups, self.nearest, self.closeness = map(np.concatenate, zip(*parts, strict=True))
-        self.rows, self.digests, self.given = images["row"], images["digest"], images["label"]
+        images, groups, pools, nearest, closeness = map(np.concatenate, zip(*parts, strict=True))
+        self.rows = images["row"]
+        self.digests = images["digest"]
+        self.given = images["label"]
+        self.held_out = images["held_out"]
+        self.in_pile = self.given < 0
+        self.nearest = nearest
+        self.closeness = closeness
         self.bursts = np.unique(groups, return_inverse=True)[1]
-        self.groups = self.bursts if results.summary.pooled else np.arange(len(groups))
-        self.in_pile, self.held_out = self.given < 0, images["held_out"]
+        self.groups = np.arange(len(groups))
+        if results.summary.pooled:
+            self.groups = np.unique(pools, return_inverse=True)[1]
         self.labelled_prototypes = set(self.given[~self.in_pile].tolist())
         self.rounds = results.round_of(self.rows)
         self.this_round = self.rounds == len(results.summary.earlier) + 1

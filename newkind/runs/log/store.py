@@ -1,7 +1,7 @@
 """Reading and writing `review.sqlite`. Steps are only ever added, or marked as undone."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -99,22 +99,26 @@ class DecisionLog:
         with self._reading() as db:
             return set(db.execute("SELECT cluster, label FROM names"))
 
-    def add(self, step: Step, *, fixed: bool = False) -> int:
-        """Save a step and return its id. A fixed step cannot be undone or reverted."""
+    def add(self, step: Step, *, fixed: bool = False) -> None:
+        """The step is on disk when this returns. A fixed one cannot be undone or reverted."""
+        self.add_all([step], fixed=fixed)
+
+    def add_all(self, steps: Iterable[Step], *, fixed: bool = False) -> None:
+        """Save steps that all refer to the classes as they are now."""
         before = self.standing()
         with self._writing() as db:
             if not fixed:
                 db.execute("UPDATE steps SET state = 'abandoned' WHERE state = 'undone'")
-            [[id]] = db.execute(
-                "INSERT INTO steps (run, summary, state, reverts, token)"
-                " VALUES (?, ?, ?, ?, random()) RETURNING id",
-                (self._run_id, step.summary, "fixed" if fixed else "done", step.reverts),
-            )
-            for table, rows in _rows_of(step, before).items():
-                if rows:
-                    places = ", ".join("?" * len(rows[0]))
-                    db.executemany(f"INSERT INTO {table} VALUES ({id}, {places})", rows)
-        return int(id)
+            for step in steps:
+                id = db.execute(
+                    "INSERT INTO steps (run, summary, state, reverts, token)"
+                    " VALUES (?, ?, ?, ?, random())",
+                    (self._run_id, step.summary, "fixed" if fixed else "done", step.reverts),
+                ).lastrowid
+                for table, rows in _rows_of(step, before).items():
+                    if rows:
+                        places = ", ".join("?" * len(rows[0]))
+                        db.executemany(f"INSERT INTO {table} VALUES ({id}, {places})", rows)
 
     def undo(self) -> None:
         with self._writing() as db:

@@ -16,6 +16,8 @@ from newkind.runs.results import (
 from newkind.runs.rounds.training import Carried
 from newkind.runs.training_set import TrainingSet
 
+NEVER = -2  # a bias with which a prototype of zeros loses to every other
+
 
 def complete_results(
     run: Path,
@@ -29,6 +31,11 @@ def complete_results(
     if carried is not None:
         # A named class with no image gets a prototype of zeros: it is kept, and never predicted.
         prototypes = np.pad(prototypes, [(0, len(carried.without_images)), (0, 0)])
+        if readout is not None and readout.biases is not None:
+            padding = (0, len(carried.without_images))
+            readout = readout._replace(
+                biases=np.pad(readout.biases, padding, constant_values=NEVER)
+            )
         summary = _with_rounds(summary, carried, len(data.dataset))
         write_test_digests(run, carried.past.set_aside)
         log = DecisionLog(run, summary.run_id)
