@@ -9,7 +9,7 @@ from torch import Tensor
 
 from newkind.core.progress import progress
 from newkind.trainer.model.backbone import Tail
-from newkind.trainer.model.network import Classifier, unit
+from newkind.trainer.model.network import Classifier, Student, unit
 from newkind.trainer.model.readout import Readout
 from newkind.trainer.runtime.distributed import World
 
@@ -23,7 +23,8 @@ def map_tokens(
     name: str | None = None,
 ) -> Tensor:
     """The results for all blocks, end to end on the CPU. A name shows progress."""
-    results, done = torch.empty(shape), 0
+    results = torch.empty(shape)
+    done = 0
     with progress(name, shape[0]) if name else nullcontext() as task:
         for tokens in world.in_lockstep(blocks):
             results[done : done + len(tokens)] = work(tokens.float())
@@ -46,13 +47,17 @@ def embed(
 
 def gathered(rows: np.ndarray, features: Tensor, world: World) -> Tensor:
     """All ranks' features, in the order of their rows."""
-    all_rows, parts = zip(*world.all_gather_object((rows, features.numpy())), strict=True)
-    return torch.from_numpy(np.concatenate(parts)[np.argsort(np.concatenate(all_rows))])
+    all_rows = np.concatenate(world.all_gather_object(rows))
+    all_features = np.concatenate(world.all_gather_object(features.numpy()))
+    return torch.from_numpy(all_features[np.argsort(all_rows)])
 
 
 @torch.no_grad()
-def nearest_prototypes(model: Classifier, blocks: Iterator[Tensor], world: World) -> np.ndarray:
+def nearest_prototypes(
+    model: Classifier | Student, blocks: Iterator[Tensor], world: World
+) -> np.ndarray:
+    """[n] the cluster with each image's best score."""
     best: list[int] = []
     for tokens in world.in_lockstep(blocks):
-        best += model.classifier(unit(model.tail(tokens.float()))).argmax(dim=1).tolist()
+        best += model.scores(unit(model.tail(tokens.float()))).argmax(dim=1).tolist()
     return np.array(best, int)

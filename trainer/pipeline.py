@@ -38,6 +38,7 @@ def train(config: Config) -> None:
         world = init_distributed(timeout_seconds=config.train.timeout_seconds)
         inputs.require_usable(config)
         folder = RunFolder(Path(config.output))
+        world.on_main(folder.require_usable)
         dataset = inputs.open_shards(config.data)
         config = saved.recall(folder, config, world)
         groups = auto.choose_groups(config, dataset, world)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from newkind.core import storage
 from newkind.core.card import Cluster, ModelCard
 from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
@@ -17,15 +16,16 @@ from newkind.features.vectors import Floats, Points
 from newkind.runs import files, results
 from newkind.runs.candidates import write_candidates
 from newkind.runs.image_text import write_image_text
-from newkind.runs.rounds import following_members
+from newkind.runs.rounds import complete_results, following_members
 from newkind.runs.run import Run
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.finish.carried import write_carried
+from newkind.trainer.finish.earlier import with_set_aside, write_earlier
 from newkind.trainer.finish.onnx_model import TORCH_IMAGES, add_precisions, export_model
-from newkind.trainer.finish.readout import _fit, fit_readout
+from newkind.trainer.finish.readout import TEMPERATURE, fit_frozen_readout, fit_readout
 from newkind.trainer.model.backbone import Backbone, Tail
 from newkind.trainer.model.network import Classifier, Network, Student, unit
 from newkind.trainer.model.pretrained import public_name
@@ -78,15 +78,6 @@ def final_classifier(
     return Final(model, prototypes, readout, pooled, pretrained)
 
 
-def fit_frozen_readout(
-    frozen: FrozenClustering, count: int
-) -> tuple[results.ReadoutWeights, np.ndarray]:
-    partition = frozen.partition(count)
-    untrained = np.zeros((len(frozen.sample.rows), 1), np.float32)
-    weights, fit = _fit(frozen, untrained, partition.clusters, count, partition.even)
-    return weights._replace(mean=weights.mean[:-1], matrix=weights.matrix[:-1]), fit.prototypes
-
-
 def write_results(
     config: ResolvedConfig,
     data: TrainingSet,
@@ -102,30 +93,30 @@ def write_results(
 
     own = feed.rows[feed.rows < len(data.dataset)]
     embeddings, image_text = _embedded(own, feed, final, world)
-    block = _block(data, own, embeddings)
+    block = with_set_aside(_block(data, own, embeddings), data, feed, model.tail, world)
     world.on_each(lambda: results.write_part(run, world.rank, block, grouped=grouped))
     if image_text is not None:
         world.on_each(lambda: write_image_text(run, world.rank, own, image_text))
+    write_earlier(run, data, feed, model.tail, world)
     if data.previous:
         rows = feed.rows[feed.rows >= len(data.dataset)]
         carried = embed(model.tail, feed.centre_views(rows), len(rows), world).numpy()
         world.on_each(lambda: write_carried(run, world.rank, carried, data.group_of(rows)))
     summary = results.Summary(
         run_id=hashlib.sha256(final.prototypes.tobytes()).hexdigest()[:12],
-        shards=_as_seen_from(run, storage.shown(data.dataset.location)),
+        shards=data.dataset.location,
         backbone=public_name(config.model.backbone),
         preprocessing=feed.encoder.views.preprocessing,
         clusters=_final_clusters(config.model.classes, data, feed, model, world),
         class_count=class_count,
-        previous_run=str(data.previous.resolve()) if data.previous else None,
-        temperature=config.objective.student_temperature,
+        temperature=TEMPERATURE if final.readout else config.objective.student_temperature,
         parts=world.size,
         grouped=grouped,
         pooled=grouped and final.pooled,
         readout=final.readout is not None,
     )
     world.wait_for_main(
-        lambda: results.write_summary(run, summary, final.prototypes, final.readout)
+        lambda: complete_results(run, data, summary, final.prototypes, final.readout)
     )
 
 
@@ -137,7 +128,9 @@ def _classifier(
 ) -> Classifier:
     trained = pretrained if student is None else student.tail
     tail = trained if readout is None else Readout(pretrained, trained, readout)
-    return Classifier(tail, torch.from_numpy(prototypes))
+    biases = getattr(readout, "biases", None)
+    biases = np.zeros(len(prototypes), np.float32) if biases is None else biases
+    return Classifier(tail, torch.from_numpy(prototypes), torch.from_numpy(biases))
 
 
 def _embedded(
@@ -239,8 +232,3 @@ def _write_tables(found: results.Results, dataset: Dataset) -> None:
     write_table(found.run / files.SKIPPED, ("path", "reason"), dataset.skipped)
     write_candidates(found)
     Run(found.run, dataset.location).write_outputs()
-
-
-def _as_seen_from(run: Path, location: str) -> str:
-    inside = "://" not in location and Path(location).resolve().is_relative_to(run.resolve())
-    return Path(location).resolve().relative_to(run.resolve()).as_posix() if inside else location

@@ -53,25 +53,33 @@ class DebiasedHead(nn.Module):
 
 
 class Classifier(nn.Module):
-    """From the prefix's tokens to an embedding, and the prototypes that it is compared with."""
+    """What is served, after the prefix: its tokens -> an embedding, and each cluster's score."""
 
-    def __init__(self, tail: Tail | Readout, prototypes: Tensor) -> None:
+    def __init__(self, tail: Tail | Readout, prototypes: Tensor, biases: Tensor) -> None:
         super().__init__()
-        self.tail, self.classifier = tail, CosineClassifier(prototypes)
+        self.tail = tail
+        self.prototypes = nn.Buffer(prototypes)  # [K, E]
+        self.biases = nn.Buffer(biases)  # [K]
+
+    def scores(self, embeddings: Tensor) -> Tensor:
+        return embeddings @ self.prototypes.T + self.biases
 
 
-class Student(Classifier):
+class Student(nn.Module):
     """Everything that trains."""
-
-    tail: Tail
 
     def __init__(
         self, tail: Tail, prototypes: Tensor, *, hidden: int, projection: int, debiased: bool
     ) -> None:
-        super().__init__(tail, prototypes)
+        super().__init__()
+        self.tail = tail
+        self.classifier = CosineClassifier(prototypes)
         self.projection_size = projection
         self.projector = _projector(tail.width, hidden, projection)
         self.debiased = DebiasedHead(prototypes, hidden) if debiased else None
+
+    def scores(self, embeddings: Tensor) -> Tensor:
+        return self.classifier(embeddings)
 
     def forward(self, tokens: Tensor) -> Outputs:
         """tokens: [2, B, T, D] from the prefix."""
@@ -87,15 +95,16 @@ class Student(Classifier):
 
 
 class Network(nn.Module):
-    """What is served: uint8 images [B, S, S, 3] -> embeddings [B, D] and cosines [B, K]."""
+    """What is served: uint8 images [B, S, S, 3] -> embeddings [B, D] and scores [B, K]."""
 
     def __init__(self, prefix: Prefix, model: Classifier) -> None:
         super().__init__()
-        self.prefix, self.tail, self.classifier = prefix, model.tail, model.classifier
+        self.prefix = prefix
+        self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        embeddings = unit(self.tail(self.prefix(images)))
-        return embeddings, embeddings @ self.classifier.prototypes.T
+        embeddings = unit(self.model.tail(self.prefix(images)))
+        return embeddings, self.model.scores(embeddings)
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -103,11 +112,9 @@ def unit(vectors: Tensor) -> Tensor:
 
 
 def _projector(width: int, hidden: int, out: int) -> nn.Module:
-    first, second, third = (
-        nn.Linear(width, hidden),
-        nn.Linear(hidden, hidden),
-        nn.Linear(hidden, out),
-    )
+    first = nn.Linear(width, hidden)
+    second = nn.Linear(hidden, hidden)
+    third = nn.Linear(hidden, out)
     for layer in (first, second, third):  # as DINO starts its head
         nn.init.trunc_normal_(layer.weight, std=0.02)
         nn.init.zeros_(layer.bias)

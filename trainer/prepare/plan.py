@@ -7,6 +7,7 @@ from rich.filesize import decimal
 from newkind.core.cache_folder import cache_root
 from newkind.core.progress import duration
 from newkind.runs.groups import DESCRIPTIONS
+from newkind.runs.rounds import describe_carried
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Config
 from newkind.trainer.data.feed import Feed
@@ -33,6 +34,7 @@ def describe(view: View, data: TrainingSet, feed: Feed, world: World) -> str:
     rows = {
         "data": f"{len(data.dataset) - pile:,} labelled items of {len(data.dataset.classes):,} "
         f"classes, and a pile of {pile:,}",
+        "rounds": describe_carried(data),
         "groups": _groups(data),
         "machine": _machine(feed, world),
         "backbone": f"{public_name(config.model.backbone)} at {config.model.image_size} px, "
@@ -53,9 +55,12 @@ def _steps_per_epoch(config: Config, data: TrainingSet) -> int:
 
 def _passes(config: Config, data: TrainingSet, feed: Feed, world: World) -> float:
     """How many images this rank has yet to put through the frozen blocks."""
+    passes = len(data.set_aside)
+    if data.carried is not None:  # earlier rounds' items that take no part are embedded at the end
+        passes += len(np.setdiff1d(data.carried.rows, data.rows))
     if feed.views:
-        return feed.unprepared().images
-    passes = 2 * len(data.rows)  # for the frozen features, and for the results
+        return feed.unprepared().images + passes / world.size
+    passes += 2 * len(data.rows)  # for the frozen features, and for the results
     if not config.is_quick:
         steps = config.train.epochs * _steps_per_epoch(config, data)
         passes += len(data.rows) + 2 * steps * config.train.batch_size  # the banks, then the steps
