@@ -49,10 +49,11 @@ RUN if [ "$GPU" = true ]; then pip install --no-cache-dir 'onnxruntime-gpu[cuda,
 COPY --from=wheel /dist/*.whl /opt/
 RUN pip install --no-cache-dir --no-deps /opt/*.whl
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN install --directory --owner 10001 /capture
+RUN install --directory --owner 10001 --mode 0700 /capture
 USER 10001:10001
 EXPOSE 3000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=120s \
     CMD ["python3", "-c", "from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:3000/readyz')"]
+# It does not start without --env NEWKIND_TOKEN, or NEWKIND_NO_TOKEN=true behind a gateway.
 ENTRYPOINT ["newkind", "serve", "--host", "0.0.0.0"]
 CMD ["/model"]

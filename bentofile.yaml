@@ -6,6 +6,7 @@ include:
   - /model/
   - /newkind/__init__.py
   - /newkind/core/
+  - /newkind/features/
   - /pyproject.toml
   - /serving/
 exclude:

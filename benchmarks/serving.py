@@ -17,12 +17,14 @@ from benchmarks import machine
 from benchmarks.serving_load import Timing, closed_loop, newkind_command, read_images, started
 from newkind.core.card import ModelCard
 from newkind.core.cpus import cpu_count
-from newkind.serving.model import PRECISIONS, Model, load_model
+from newkind.serving.model import PRECISIONS, LoadedModel, load_model
 
 BARE_BATCH = 32
 
 
-def bare_loop(model: Model, images: list[bytes], seconds: float, loops: int, batch: int) -> Timing:
+def bare_loop(
+    model: LoadedModel, images: list[bytes], seconds: float, loops: int, batch: int
+) -> Timing:
     """Decode and run, with no HTTP, no queue and no answers."""
     latencies: list[float] = []
 

@@ -1,4 +1,4 @@
-# MODEL=$PWD/runs/demo/model docker compose --file deploy/compose.yaml up
+# NEWKIND_TOKEN=... MODEL=$PWD/runs/demo/model docker compose --file deploy/compose.yaml up
 # The service is on localhost:3000, Grafana on localhost:3001 and Prometheus on localhost:9090.
 name: newkind
 
@@ -7,7 +7,10 @@ services:
     image: newkind-serve
     build: {context: .., target: serve}
     ports: ["127.0.0.1:3000:3000"]
-    environment: [NEWKIND_TOKEN, NEWKIND_PRECISION, NEWKIND_CAPTURE]
+    environment:
+      - NEWKIND_TOKEN=${NEWKIND_TOKEN:?set NEWKIND_TOKEN to the token that clients must send}
+      - NEWKIND_PRECISION
+      - NEWKIND_CAPTURE
     volumes:
       - type: bind
         source: ${MODEL:?set MODEL to the absolute path of a model folder}

@@ -1,17 +1,20 @@
 """The HTTP routes. They find the `Worker` and the service's `predict` in `app.state`."""
 
 import asyncio
-import hmac
 import logging
 import time
 from collections.abc import Coroutine
 from importlib.resources import files
+from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
+from newkind.core import access
+from newkind.core.api_docs import add_api_docs
 from newkind.serving.messages import Error, Limits, ModelInfo, Options, Predictions
 from newkind.serving.refusal import REASONS, Refusal
 from newkind.serving.settings import Settings
@@ -21,10 +24,8 @@ from newkind.serving.worker import Worker
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
-)
+PAGE_PACKAGE = "newkind.serving.page"
+PAGE_POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'"
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -32,10 +33,10 @@ def create_app(settings: Settings) -> FastAPI:
         title="newkind",
         description="Sorts images into known and newly discovered classes.",
         version="1",  # of this interface, not of the package
-        docs_url=None,  # those pages load scripts from other hosts
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={404: _no_such_route, 405: _no_such_route, Refusal: _refused},
+        exception_handlers={404: _no_such_route, 405: _no_such_route, access.Denied: _denied},
     )
     errors: dict[int | str, Any] = {
         status: {"model": Error, "description": text} for status, (_, text) in REASONS.items()
@@ -51,13 +52,15 @@ def create_app(settings: Settings) -> FastAPI:
     app.post("/predict", response_model=Predictions, responses=errors, openapi_extra=inputs)(
         predict
     )
-    app.get("/model", responses={401: errors[401]}, openapi_extra=guard)(model)
+    app.get("/model", responses={401: errors[401], 403: errors[403]}, openapi_extra=guard)(model)
     for path in ("/livez", "/healthz", "/readyz"):
         app.get(path, response_class=PlainTextResponse)(health)
-    app.get("/metrics", response_class=PlainTextResponse)(metrics)
-    app.get("/docs.json")(description)
-    app.get("/", response_class=HTMLResponse)(page)
-    app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    local = [Depends(_require_this_machine)] if settings.local_only else []
+    app.get("/metrics", response_class=PlainTextResponse, dependencies=local)(metrics)
+    app.get("/docs.json", dependencies=local)(description)
+    app.get("/", response_class=HTMLResponse, dependencies=local)(page)
+    app.mount("/page", StaticFiles(packages=[(PAGE_PACKAGE, "static")]))
+    add_api_docs(app)
     return app
 
 
@@ -69,6 +72,8 @@ async def predict(request: Request) -> Response:
         reply = await _predict(request, worker)
     except Refusal as error:
         refusal = error.with_traceback(None)
+    except access.Denied as denied:
+        refusal = Refusal(denied.status_code, denied.detail)
     except ClientDisconnect:
         refusal = Refusal(499, "the client has gone", "abandoned")
     except MemoryError:
@@ -87,7 +92,7 @@ async def predict(request: Request) -> Response:
 
 async def _predict(request: Request, worker: Worker) -> Predictions:
     settings = worker.settings
-    _require_token(request, settings)
+    _require_access(request, settings)
     worker.require_room(1)  # before the body costs anything
     arguments = None
     try:
@@ -104,8 +109,9 @@ async def _predict(request: Request, worker: Worker) -> Predictions:
 
 
 async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Under overload, working for clients that gave up would starve those that did not."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    """Do the work, but cancel it if the client disconnects, so that others get its turn."""
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
@@ -116,19 +122,30 @@ async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T
         leaving.cancel()
 
 
-def _require_token(request: Request, settings: Settings) -> None:
-    if (token := settings.token) is None:
-        return
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    matches = hmac.compare_digest(given.strip().encode(), token.get_secret_value().encode())
-    if scheme.lower() != "bearer" or not matches:
-        raise Refusal(401, "send the service's token as `Authorization: Bearer TOKEN`")
+def _require_access(request: Request, settings: Settings) -> None:
+    """For answers and class names. Probes and Prometheus need no token."""
+    if settings.local_only:
+        _require_this_machine(request)
+    token = None if settings.token is None else settings.token.get_secret_value()
+    access.check(request, token, any_host=settings.no_token)
+
+
+def _require_this_machine(request: Request) -> None:
+    """`bentoml serve` listens on every interface, and a client can send any Host header."""
+    address_called, _ = request.scope["server"]
+    if not access.is_loopback(address_called):
+        raise access.Denied(
+            403,
+            "With no token, the service answers only its own machine. Start it with "
+            "NEWKIND_TOKEN, or with NEWKIND_NO_TOKEN=true if something else protects it.",
+        )
+    access.require_local_host(request)
 
 
 async def model(request: Request) -> ModelInfo:
     """The model in use, and the limits."""
     worker: Worker = request.app.state.worker
-    _require_token(request, worker.settings)
+    _require_access(request, worker.settings)
     current = worker.model
     return ModelInfo(
         model=current.id,
@@ -138,8 +155,19 @@ async def model(request: Request) -> ModelInfo:
         limits=Limits(**dict(worker.settings)),
         empty_clusters=current.card.empty_clusters,
         captures=worker.settings.capture is not None,
-        **dict(current.card),
+        run_id=current.card.run_id,
+        backbone=_without_folders(current.card.backbone),
+        agreement=current.card.agreement,
+        preprocessing=current.card.preprocessing,
+        clusters=current.card.clusters,
     )
+
+
+def _without_folders(backbone: str) -> str:
+    """A hub name as it is, but only the last part of a path on the machine that trained."""
+    path = PureWindowsPath(backbone)  # which also reads POSIX paths
+    is_local = path.anchor or backbone.startswith(("~", "."))
+    return path.name if is_local else backbone
 
 
 async def health() -> str:
@@ -160,15 +188,16 @@ def description(request: Request) -> dict[str, Any]:
 
 def page() -> Response:
     """A page to try the model on."""
-    html = (files(__package__) / "page.html").read_bytes()
+    html = (files(PAGE_PACKAGE) / "index.html").read_bytes()
     return HTMLResponse(html, headers={"Content-Security-Policy": PAGE_POLICY})
 
 
-async def _refused(_: Request, refusal: Refusal) -> Response:
-    return refusal.response()
+async def _denied(_: Request, denied: access.Denied) -> Response:
+    return Refusal(denied.status_code, denied.detail).response()
 
 
 async def _no_such_route(request: Request, error: Any) -> Response:
-    routes = (f"{next(iter(m)).upper()} {p}" for p, m in request.app.openapi()["paths"].items())
-    reason = f"no such route; there are {', '.join(routes)}"
+    paths = request.app.openapi()["paths"]
+    routes = [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
+    reason = f"no such route; there are {', '.join(routes)}. /docs describes them"
     return JSONResponse({"error": reason}, error.status_code, error.headers)

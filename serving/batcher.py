@@ -1,6 +1,6 @@
 """Adaptive batching: whatever arrived while the model was busy runs as the next batch.
 
-Nothing waits for company, so a lone image costs no delay. The queue is bounded by admission.
+No image waits for a batch to fill, so a lone one is not delayed. The worker bounds the queue.
 BentoML's batcher is reached only through an HTTP call, which would encode each decoded image again.
 """
 
@@ -12,20 +12,26 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from newkind.serving.metrics import Metrics
-from newkind.serving.model import Model
-
-Outputs = tuple[np.ndarray, np.ndarray]  # one image's embedding [D] and scores [K]
+from newkind.serving.metrics import ServiceMetrics
+from newkind.serving.model import LoadedModel
 
 _SMOOTHING = 0.2
 
 
+class Outputs(NamedTuple):
+    """What the model gives for one image."""
+
+    embedding: np.ndarray  # [D]
+    scores: np.ndarray  # [K]
+
+
 @dataclass
 class _Job:
-    model: Model
+    model: LoadedModel
     pixels: np.ndarray
     waiting_since: float
     outputs: Future[Outputs] = field(default_factory=Future)
@@ -33,10 +39,16 @@ class _Job:
 
 class Batcher:
     def __init__(
-        self, max_batch: int, metrics: Metrics, on_failure: Callable[[Model], None], at_once: int
+        self,
+        max_batch: int,
+        metrics: ServiceMetrics,
+        on_failure: Callable[[LoadedModel], None],
+        at_once: int,
     ) -> None:
         """`at_once` batches may be under way."""
-        self._max_batch, self._metrics, self._on_failure = max_batch, metrics, on_failure
+        self._max_batch = max_batch
+        self._metrics = metrics
+        self._on_failure = on_failure
         self.seconds_an_image = 0.0  # a moving average
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._threads = [
@@ -46,7 +58,7 @@ class Batcher:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, model: Model, pixels: np.ndarray, waited: float = 0) -> Future[Outputs]:
+    def submit(self, model: LoadedModel, pixels: np.ndarray, waited: float = 0) -> Future[Outputs]:
         """Queue an image that has `waited` seconds so far. Cancelling the future withdraws it."""
         job = _Job(model, pixels, time.perf_counter() - waited)
         self._jobs.put(job)
@@ -63,6 +75,7 @@ class Batcher:
         self._jobs.put(None)  # for the next thread
 
     def _next_batch(self) -> bool:
+        """Run one batch. Return False once `close` was called."""
         taken = [self._jobs.get()]
         with suppress(queue.Empty):
             while len(taken) < self._max_batch:
@@ -70,10 +83,11 @@ class Batcher:
         wanted = [job for job in taken if job and job.outputs.set_running_or_notify_cancel()]
         for _, jobs in groupby(wanted, key=lambda job: id(job.model)):  # two, during a swap
             self._run(list(jobs))
-        return all(taken)
+        return all(job is not None for job in taken)
 
     def _run(self, jobs: list[_Job]) -> None:
-        model, start = jobs[0].model, time.perf_counter()
+        model = jobs[0].model
+        start = time.perf_counter()
         try:
             embeddings, scores = model.session.run(np.stack([job.pixels for job in jobs]))
         except Exception as error:
@@ -85,7 +99,7 @@ class Batcher:
         each = seconds / len(jobs) / len(self._threads)  # under load, when it matters
         self.seconds_an_image += _SMOOTHING * (each - self.seconds_an_image)
         self._metrics.batch_size.observe(len(jobs))
-        for job, outputs in zip(jobs, zip(embeddings, scores, strict=True), strict=True):
+        for job, embedding, its_scores in zip(jobs, embeddings, scores, strict=True):
             self._metrics.stage_seconds.labels("queue").observe(start - job.waiting_since)
             self._metrics.stage_seconds.labels("model").observe(seconds)
-            job.outputs.set_result(outputs)
+            job.outputs.set_result(Outputs(embedding, its_scores))

@@ -15,6 +15,11 @@ Box = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]  # x, y, w
 Boxes = list[list[Box] | None]
 
 
+def _parse_if_text(value: object) -> object:
+    """In a query or a form, boxes come as JSON text."""
+    return from_json(value) if isinstance(value, str) else value
+
+
 class Options(BaseModel, extra="forbid"):
     """Of /predict: in the query, as parts of a form, or in a JSON body."""
 
@@ -25,9 +30,7 @@ class Options(BaseModel, extra="forbid"):
         description="How many further labels to list for each image.",
     )
     embedding: bool = Field(default=False, description="Whether to add each image's embedding.")
-    boxes: Annotated[
-        Boxes | None, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)
-    ] = Field(
+    boxes: Annotated[Boxes | None, BeforeValidator(_parse_if_text)] = Field(
         default=None,
         description="For each image, its [x, y, width, height] boxes in pixels, or null for the "
         "whole image. Each box gets a prediction.",

@@ -21,7 +21,7 @@ from prometheus_client.registry import Collector
 
 from newkind.core.answers import Answer
 from newkind.core.card import ModelCard, Status
-from newkind.serving.model import Model
+from newkind.serving.model import LoadedModel
 
 Outcome = Literal[
     "ok", "bad_request", "unauthorized", "too_large", "overloaded", "timeout", "abandoned", "error"
@@ -38,7 +38,7 @@ def shared_folder() -> Path | None:
     return Path(folder) if folder else None
 
 
-class Metrics(Collector):
+class ServiceMetrics(Collector):
     def __init__(self, queue_capacity: int) -> None:
         self._registry = CollectorRegistry()
         self.requests = self._counter(
@@ -61,7 +61,7 @@ class Metrics(Collector):
             "predictions", "Images assigned.", status=get_args(Status)
         )
         self._by_cluster = self._counter("cluster_predictions", "Images assigned.", cluster=())
-        self._unfamiliar = self._counter("unfamiliar", "Images assigned but far from the cluster.")
+        self._unfamiliar = self._counter("unfamiliar", "Images unlike the training images.")
         self._confidence = self._histogram(
             "confidence_ratio",
             "Confidence of the answers.",
@@ -93,23 +93,26 @@ class Metrics(Collector):
         )
         self._recent_counts = self._gauge("recent", "Not exposed.", "cluster", "unfamiliar")
         self._recent: deque[Gauge] = deque()
-        self._model: Model | None = None
+        self._model: LoadedModel | None = None
         self._swapping = threading.Lock()
 
-    def serving(self, model: Model) -> None:
+    def serving(self, model: LoadedModel) -> None:
         """Start over with the figures that belong to one model."""
         for cluster in model.card.clusters:
             self._by_cluster.labels(cluster.id)
         with self._swapping:
-            for each, workers in ((self._model, 0), (model, 1)):
-                if each:
-                    self._info.labels(each.id, each.session.provider, each.precision).set(workers)
+            if self._model:
+                self._info_of(self._model).set(0)
+            self._info_of(model).set(1)
             self._model = model
             while self._recent:
                 self._recent.pop().dec()
         self.measure_memory()
 
-    def answered(self, model: Model, answer: Answer) -> None:
+    def _info_of(self, model: LoadedModel) -> Gauge:
+        return self._info.labels(model.id, model.session.provider, model.precision)
+
+    def answered(self, model: LoadedModel, answer: Answer) -> None:
         self._predictions.labels(answer.status).inc()
         self._by_cluster.labels(answer.cluster).inc()
         self._confidence.labels(answer.status).observe(answer.confidence)
@@ -137,7 +140,8 @@ class Metrics(Collector):
         unfamiliar = 0.0
         for sample in recent.samples if recent else ():
             by_cluster[int(sample.labels["cluster"])] += sample.value
-            unfamiliar += sample.value * (sample.labels["unfamiliar"] == "True")
+            if sample.labels["unfamiliar"] == "True":
+                unfamiliar += sample.value
         assert self._model
         share = unfamiliar / max(1, sum(by_cluster.values()))
         moved = drift(self._model.card, by_cluster)
@@ -146,10 +150,12 @@ class Metrics(Collector):
         yield GaugeMetricFamily("newkind_cluster_drift_ratio", "Recent mix of clusters.", moved)
 
     def _of_all_workers(self) -> Iterable[Metric]:
-        if not (folder := shared_folder()):
+        folder = shared_folder()
+        if folder is None:
             return self._registry.collect()
         for file in folder.glob("gauge_livesum_*.db"):
-            if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+            pid = int(file.stem.rpartition("_")[2])
+            if not psutil.pid_exists(pid):
                 with suppress(FileNotFoundError):  # another worker's scrape was first
                     mark_process_dead(pid, str(folder))
         return MultiProcessCollector(None, str(folder)).collect()

@@ -25,8 +25,8 @@ PROBE_TOLERANCE: dict[Precision, float] = {"fp32": 0.02, "fp16": 0.1, "int8": 0.
 
 
 @dataclass(frozen=True)
-class Model:
-    """Never changes, so whoever holds one keeps one set of weights and names."""
+class LoadedModel:
+    """One set of weights and names. It never changes, so a request can hold it during a swap."""
 
     card: ModelCard
     precision: Precision
@@ -58,38 +58,56 @@ def load_model(
     precision: str = "auto",
     gpu: int = 0,
     threads: int | None = None,
-    previous: Model | None = None,
-) -> Model:
-    """Load a model folder, or a run's. `previous` lends its session when only names changed."""
-    folder, card = model_folder(path), ModelCard.load(path)
+    previous: LoadedModel | None = None,
+) -> LoadedModel:
+    """Load a model folder, or a run's. If only names changed, reuse `previous`'s session."""
+    folder = model_folder(path)
+    card = ModelCard.load(path)
 
-    def load_on(device: Device) -> Model:
+    def load_on(device: Device) -> LoadedModel:
         chosen = _choose_precision(card, device, precision)
         try:
             if previous and previous.card.graphs[previous.precision] == card.graphs[chosen]:
                 session = previous.session
             else:
-                session = Session(
-                    read_graph(folder, card, chosen), device, gpu=gpu, threads=threads
-                )
-            model = Model(card, chosen, session)
+                graph = read_graph(folder, card, chosen)
+                session = Session(graph, device, gpu=gpu, threads=threads)
+            model = LoadedModel(card, chosen, session)
             model.check()
         except UserError:
             raise
         except Exception as error:  # ONNX Runtime's exceptions share no base class
-            raise UserError(
-                f"{folder / GRAPH_FILES[chosen]} does not work on the {device} device: {error}. "
-                "Run `newkind export RUN` again, or try another --precision or --device."
-            ) from error
+            raise _explained(error, folder / GRAPH_FILES[chosen], device) from error
         return model
 
-    if (first := choose_device(device, precision)) == "cuda" and device == "auto":
-        try:
-            return load_on("cuda")
-        except NoCuda as error:
-            logger.warning("Running on the CPU. %s", error)
-            first = "cpu"
-    return load_on(first)
+    first_choice = choose_device(device, precision)
+    if device != "auto" or first_choice == "cpu":
+        return load_on(first_choice)
+    try:
+        return load_on("cuda")
+    except NoCuda as error:
+        if precision == "fp16":  # which runs on no CPU
+            raise
+        model = load_on("cpu")  # if this fails too, the fault is the model's
+        logger.warning("Running on the CPU. %s", error)
+        return model
+
+
+def _explained(error: Exception, file: Path, device: Device) -> UserError:
+    if device == "cpu":
+        return UserError(
+            f"{file} does not work on the CPU: {error}. Run `newkind export RUN` again, or try "
+            "another --precision."
+        )
+    if "no kernel image" in str(error):  # CUDA's words for code built for other GPUs
+        return NoCuda(
+            "This build of ONNX Runtime has no code for this GPU. Install a build of "
+            "onnxruntime-gpu that supports it, or use --device cpu."
+        )
+    return NoCuda(
+        f"{file.name} does not work on this GPU: {error}. Check the driver and the free memory "
+        "with `nvidia-smi`, try another --precision, or use --device cpu."
+    )
 
 
 def choose_device(device: str, precision: str) -> Device:
@@ -117,7 +135,8 @@ def _choose_precision(card: ModelCard, device: Device, wanted: str) -> Precision
     for option in options:
         if option in card.graphs:
             return option
-    if measured := card.agreement.get(options[0]):
+    measured = card.agreement.get(options[0])
+    if measured:
         raise UserError(
             f"This model has no {options[0]} graph: export refused it, because it agreed with "
             f"fp32 on only {measured.share:.1%} of {measured.images} images. Use --precision fp32."

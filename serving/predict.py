@@ -17,10 +17,9 @@ from newkind.core.errors import UserError
 from newkind.core.images import ImageError, Preprocessing, crop
 from newkind.core.parallel import ordered_map
 from newkind.datasets.sources import read
-from newkind.serving import model as serving
 from newkind.serving import pixels
-from newkind.serving.given import Boxes, Item, Location, Picture, boxes_in, items_of
-from newkind.serving.given import gather as gather
+from newkind.serving.items import Boxes, ItemToPredict, Location, Picture, boxes_in, items_of
+from newkind.serving.model import LoadedModel, load_model
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class Model:
 
     def __init__(self, path: Location, *, device: str = "auto", precision: str = "auto") -> None:
         folder = Path(path).expanduser()
-        self._loaded = serving.load_model(folder, device=device, precision=precision)
+        self._loaded = load_model(folder, device=device, precision=precision)
 
     @property
     def id(self) -> str:
@@ -82,7 +81,7 @@ class Model:
 
 def predict(
     model: Location | Model,
-    paths: Picture | Iterable[Picture],
+    images: Picture | Iterable[Picture],
     *,
     device: str = "auto",
     precision: str = "auto",
@@ -93,7 +92,7 @@ def predict(
 
     Args:
         model: A `Model`; or a finished run or model folder, to load with `device` and `precision`.
-        paths: One or many of: image files, folders of them at any depth, fsspec URLs of either,
+        images: One or many of: image files, folders of them at any depth, fsspec URLs of either,
             archives, tables and annotation files such as COCO's, a file's bytes, open files, PIL
             images, and arrays [H, W] or [H, W, C].
         on_skip: Called with the path of each unreadable image and the reason. By default they
@@ -103,7 +102,7 @@ def predict(
     Raises:
         UserError: At the call, if the model, the device or a path is not there.
     """
-    items = items_of(paths) if boxes is None else boxes_in(paths, boxes)
+    items = items_of(images) if boxes is None else boxes_in(images, boxes)
     if not isinstance(model, Model):
         model = Model(model, device=device, precision=precision)
     elif (device, precision) != ("auto", "auto"):
@@ -112,7 +111,7 @@ def predict(
 
 
 def predict_sources(
-    model: serving.Model, items: Iterable[Item], on_skip: OnSkip
+    model: LoadedModel, items: Iterable[ItemToPredict], on_skip: OnSkip
 ) -> Iterator[Prediction]:
     usable = _usable(model.card.preprocessing, items, on_skip)
     while batch := list(islice(usable, BATCH_IMAGES)):
@@ -129,15 +128,13 @@ def predict_sources(
 
 
 def _usable(
-    preprocessing: Preprocessing, items: Iterable[Item], on_skip: OnSkip
+    preprocessing: Preprocessing, items: Iterable[ItemToPredict], on_skip: OnSkip
 ) -> Iterator[tuple[str, np.ndarray]]:
     # Boxes that follow each other in one image share its decoding.
-    frames = (list(boxes) for _, boxes in groupby(items, Item.image))
-    start, threads = list(islice(frames, 2)), 1
-    if len(start) > 1:
-        url = start[0][0].content
-        threads = max(cpu_count(), storage.threads_for(url) if isinstance(url, str) else 1)
-    prepared = ordered_map(lambda f: _prepare(preprocessing, f), chain(start, frames), threads)
+    frames = (list(boxes) for _, boxes in groupby(items, ItemToPredict.image))
+    first_two = list(islice(frames, 2))
+    threads = _threads_for(first_two[0][0]) if len(first_two) > 1 else 1
+    prepared = ordered_map(partial(_prepare, preprocessing), chain(first_two, frames), threads)
     for path, result in chain.from_iterable(prepared):
         if isinstance(result, ImageError):
             on_skip(path, str(result))
@@ -145,11 +142,19 @@ def _usable(
             yield path, result
 
 
+def _threads_for(item: ItemToPredict) -> int:
+    """One for each core, and more if they will wait for a network."""
+    if isinstance(item.content, str):
+        return max(cpu_count(), storage.threads_for(item.content))
+    return cpu_count()
+
+
 def _prepare(
-    preprocessing: Preprocessing, frame: list[Item]
+    preprocessing: Preprocessing, frame: list[ItemToPredict]
 ) -> list[tuple[str, np.ndarray | ImageError]]:
     """The input for each item of one image, or why it has none."""
-    content = read(url) if isinstance(url := frame[0].content, str) else url
+    source = frame[0].content
+    content = read(source) if isinstance(source, str) else source
     if isinstance(content, OSError):
         content = ImageError(f"cannot be read: {storage.describe(content)}")
     if isinstance(content, ImageError):
@@ -172,4 +177,4 @@ def _warn(path: str, reason: str) -> None:
 
 
 def _refuse(path: str, reason: str) -> None:
-    raise UserError(f"Cannot use {path}: {reason}. Mend it, or give on_skip to go on without it.")
+    raise UserError(f"Cannot use {path}: {reason}. Fix it, or give on_skip to go on without it.")

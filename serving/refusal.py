@@ -1,4 +1,4 @@
-"""The ways in which the service says no."""
+"""The statuses with which the service refuses a request, and what the metrics call them."""
 
 from starlette.responses import JSONResponse
 
@@ -7,6 +7,7 @@ from newkind.serving.metrics import Outcome
 REASONS: dict[int, tuple[Outcome, str]] = {
     400: ("bad_request", "The query or the body is malformed."),
     401: ("unauthorized", "The token is missing or wrong."),
+    403: ("unauthorized", "The request came from another site's page or under a foreign name."),
     408: ("timeout", "The body did not arrive in time."),
     413: ("too_large", "Too many bytes, pixels or images; /model gives the limits."),
     422: ("bad_request", "No image is usable, or the boxes do not go with the images."),

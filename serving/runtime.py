@@ -1,6 +1,7 @@
 """An ONNX Runtime session that runs where it was asked to, or not at all."""
 
 import ctypes
+import math
 import os
 import platform
 import re
@@ -25,10 +26,11 @@ OUTPUTS = ("embedding", "scores")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 CUDA_NEEDS = (1, 25, 1)  # the first ONNX Runtime whose CUDA provider takes our Attention
 _ERRORS_ONLY = 3
+_PROBE_COLUMNS = 16
 
 
 class NoCuda(UserError):
-    """CUDA cannot be had on this machine."""
+    """The model cannot run on this machine's GPU."""
 
 
 class Session:
@@ -49,14 +51,15 @@ class Session:
                 count: ort.InferenceSession(graph, _options(count), providers=[self.provider])
                 for count in {1, threads}
             }
-            self._session, self._one_thread = by_threads[threads], by_threads[1]
+            self._session = by_threads[threads]
+            self._one_thread = by_threads[1]
         self._lanes = ThreadPoolExecutor(threads, thread_name_prefix="newkind-lane")
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.device == "cuda" or len(pixels) == 1:
             return self.run_together(pixels)
         # On a CPU the images run apart, side by side. One image's activations stay in the
-        # cache, and int8 scales them by their own range, so batch-mates cannot affect an answer.
+        # cache, and int8 scales them by their own range, so no image affects another.
         outputs = self._lanes.map(partial(_run, self._one_thread), pixels[:, None])
         embeddings, scores = zip(*outputs, strict=True)
         return np.concatenate(embeddings), np.concatenate(scores)
@@ -104,7 +107,7 @@ def _on_cuda(graph: bytes, options: ort.SessionOptions, gpu: int) -> ort.Inferen
         session.disable_fallback()
         if cuda in session.get_providers():  # it falls back to the CPU without raising
             return session
-        problem = "ONNX Runtime could not start CUDA on it, perhaps for want of a library"
+        problem = "ONNX Runtime could not start CUDA on it, perhaps because a library is missing"
     raise NoCuda(f"A GPU is visible, but {problem}. {fix}, or use --device cpu.")
 
 
@@ -128,4 +131,8 @@ def probe(session: Session, size: int) -> np.ndarray:
     ramps = (x * (channel + 1) + y * (3 - channel)) * 63 // size
     tiles = (x * 5 // size * 67 + y * 3 // size * 101 + channel * 59) % 256
     outputs = session.run(np.stack([ramps, tiles]).astype(np.uint8))
-    return np.concatenate([output[:, :: -(-output.shape[1] // 16)].ravel() for output in outputs])
+    samples = []
+    for output in outputs:
+        stride = math.ceil(output.shape[1] / _PROBE_COLUMNS)
+        samples.append(output[:, ::stride].ravel())
+    return np.concatenate(samples)

@@ -1,21 +1,13 @@
-"""`newkind serve`: BentoML's server, on a private folder and with no port but the service's."""
+"""`newkind serve`: check the address, then run BentoML's server on a private folder."""
 
-import logging
 import os
 import socket
 import tempfile
-from importlib import import_module
-from typing import Any
 
+from newkind.core import access
 from newkind.core.errors import UserError
-from newkind.core.failure import USER_ERROR_STATUS
-from newkind.serving.process import URL_VARIABLE, tidy_logs
+from newkind.serving.process import tidy_logs
 from newkind.serving.settings import Settings
-
-logger = logging.getLogger(__name__)
-
-SERVICE = "newkind.serving.service"  # reads its settings on import
-KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep theirs, so they close first
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
@@ -23,6 +15,13 @@ def serve(settings: Settings, host: str, port: int) -> None:
     tidy_logs()
     try:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        ip_address = str(address[0])
+        if settings.local_only and not access.is_loopback(ip_address):
+            raise UserError(
+                f"--host {host} lets other machines in, so it needs a token. Set NEWKIND_TOKEN or "
+                "give --token. If a gateway or a private network protects the service, give "
+                "--no-token (NEWKIND_NO_TOKEN=true)."
+            )
         socket.create_server(address, family=family).close()
     except (OSError, UnicodeError) as error:
         raise UserError(
@@ -31,47 +30,10 @@ def serve(settings: Settings, host: str, port: int) -> None:
         ) from error
 
     with tempfile.TemporaryDirectory(prefix="newkind-") as home:
+        # BentoML and the service read these variables on import.
         os.environ.update(settings.environment(), BENTOML_HOME=home, BENTOML_DO_NOT_TRACK="true")
-        from _bentoml_impl.server import serve_http
-        from bentoml._internal.utils import circus
+        from newkind.serving.bentoml_adapter import run_server
+        from newkind.serving.service import Newkind
 
-        circus.create_standalone_arbiter = _supervisor  # type: ignore[assignment]
-        import_module(SERVICE).Newkind.inject_config()
-        serve_http(
-            f"{SERVICE}:Newkind",
-            working_dir=home,
-            host=address[0],
-            port=port,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=int(settings.timeout) + 5,
-        )
-
-
-def _supervisor(watchers: list[Any], sockets: list[Any], **_: object) -> Any:
-    """BentoML's, less the two control ports on which any local user could run commands."""
-    from bentoml._internal.utils.circus import Arbiter
-
-    [workers], [listener] = watchers, sockets
-
-    def log_death(exit_code: int, **_: object) -> bool:
-        if workers.is_active() and exit_code != USER_ERROR_STATUS:
-            logger.error("A worker ended (%s); replacing it.", exit_code)
-        return True
-
-    workers.hooks["after_reap"] = log_death
-
-    class Supervisor(Arbiter):
-        def initialize(self) -> None:
-            super().initialize()
-            host = f"[{listener.host}]" if ":" in listener.host else listener.host
-            workers.env[URL_VARIABLE] = f"http://{host}:{listener.port}"
-
-        def stop(self) -> Any:
-            if self._exclusive_running_command:  # it would drop the signal
-                return self.loop.call_later(0.05, self.stop)
-            listener.close()  # or new connections would wait in its backlog for nobody
-            return super().stop()
-
-    return Supervisor(
-        watchers, "inproc://control", "inproc://events", check_delay=1, sockets=sockets
-    )
+        drain_seconds = int(settings.timeout) + 5
+        run_server(Newkind, ip_address, port, folder=home, drain_seconds=drain_seconds)

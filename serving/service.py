@@ -6,15 +6,16 @@ NEWKIND_* variables configure it; see `settings`.
 import logging
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 
 import bentoml
-from starlette.types import ASGIApp, Receive, Scope, Send
 
+from newkind.core import access
 from newkind.core.answers import DEFAULT_ALTERNATIVES
 from newkind.core.errors import UserError
-from newkind.serving import process
+from newkind.serving import bentoml_adapter, process
 from newkind.serving.api import create_app
 from newkind.serving.messages import Boxes, Predictions
 from newkind.serving.settings import Settings
@@ -24,7 +25,7 @@ from newkind.serving.worker import Worker, worker_count
 logger = logging.getLogger(__name__)
 settings = Settings.read()
 app = create_app(settings)
-process.close_idle_connections(settings.timeout)
+bentoml_adapter.close_idle_connections(settings.timeout)
 
 
 @bentoml.service(
@@ -40,6 +41,7 @@ class Newkind:
     @bentoml.on_deployment
     def supervise() -> None:
         process.supervise()
+        bentoml_adapter.secure_the_supervisor()
 
     def __init__(self) -> None:
         # The worker takes no connection before this returns, so /readyz means warmed up.
@@ -52,14 +54,21 @@ class Newkind:
                 raise
             process.stop_the_server(error)
         process.end_with_supervisor()
-        app.state.worker, app.state.predict = self.worker, self.predict
+        app.state.worker = self.worker
+        app.state.predict = self.predict
         model = self.worker.model
         logger.info(
             "Worker %d runs model %s on %s at %s.",
-            *(number, model.id, model.session.provider, model.precision),
+            number,
+            model.id,
+            model.session.provider,
+            model.precision,
         )
-        if number == 1 and (url := os.environ.get(process.URL_VARIABLE)):
+        url = bentoml_adapter.server_url()
+        if number == 1 and url:
             logger.info("Serving on %s", url)
+            if settings.local_only and not access.is_loopback(urlsplit(url).hostname or ""):
+                logger.warning("Other machines are refused until you set NEWKIND_TOKEN.")
 
     @bentoml.api
     async def predict(
@@ -77,15 +86,4 @@ class Newkind:
         self.worker.close()
 
 
-class OwnRoutes:
-    """Requests reach `predict` through `api`: BentoML's reader fetches URLs and has no limits."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self.bentoml = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        theirs = scope["type"] == "lifespan" or scope["path"] == "/schema.json"
-        await (self.bentoml if theirs else app)(scope, receive, send)
-
-
-Newkind.add_asgi_middleware(OwnRoutes)  # type: ignore[attr-defined]
+bentoml_adapter.route_requests_to(app, Newkind)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from newkind.core import storage
+from newkind.core import access, storage
 from newkind.core.errors import UserError
 from newkind.core.images import MAX_PIXELS
 
@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     precision: Literal["auto", "fp32", "fp16", "int8"] = "auto"
     workers: int | None = Field(default=None, gt=0)  # None: one a GPU, or one for the CPU
     token: SecretStr | None = None
+    no_token: bool = False  # other machines may come in without one
 
     max_bytes: int = Field(default=64 << 20, gt=0)  # of a request's body
     max_pixels: int = Field(default=MAX_PIXELS, gt=0, le=MAX_PIXELS)
@@ -49,13 +50,22 @@ class Settings(BaseSettings):
 
     @field_validator("token")
     @classmethod
-    def _sendable(cls, token: SecretStr | None) -> SecretStr | None:
+    def _trimmed(cls, token: SecretStr | None) -> SecretStr | None:
         if token is None:
             return None
-        text = token.get_secret_value().strip()  # secrets made from files end in a newline
-        if not (text and text.isascii() and text.isprintable()):
-            raise ValueError("it must be printable ASCII and not empty; unset it to have no token")
-        return SecretStr(text)
+        try:
+            return SecretStr(access.clean_token(token.get_secret_value()))
+        except UserError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+
+    @model_validator(mode="after")
+    def _token_or_none(self) -> Self:
+        if self.no_token and self.token is not None:
+            raise ValueError(
+                f"there is both a token (--token or {PREFIX}TOKEN) and --no-token "
+                f"({PREFIX}NO_TOKEN); remove one of them"
+            )
+        return self
 
     @model_validator(mode="after")
     def _request_fits_queue(self) -> Self:
@@ -66,11 +76,16 @@ class Settings(BaseSettings):
             )
         return self
 
+    @property
+    def local_only(self) -> bool:
+        """With neither a token nor its waiver, only this machine gets answers."""
+        return self.token is None and not self.no_token
+
     @classmethod
-    def read(cls, **given: Any) -> Self:
-        """The values given, unless None; then the environment's; then the defaults."""
+    def read(cls, **flags: Any) -> Self:
+        """Each setting comes from its flag unless that is None, then its variable or default."""
         try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
+            return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             problem = error.errors()[0]
             names = "".join(f" {name} ({PREFIX}{str(name).upper()})" for name in problem["loc"])
@@ -79,8 +94,10 @@ class Settings(BaseSettings):
 
     def environment(self) -> dict[str, str]:
         """The variables that give a worker these settings."""
-        return {
-            PREFIX + name.upper(): str(v.get_secret_value() if isinstance(v, SecretStr) else v)
-            for name, v in self
-            if v is not None
-        }
+        variables = {}
+        for name, value in self:
+            if isinstance(value, SecretStr):
+                value = value.get_secret_value()
+            if value is not None:
+                variables[PREFIX + name.upper()] = str(value)
+        return variables

@@ -44,7 +44,7 @@ logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client i
 
 @dataclass
 class Upload:
-    """Stands where BentoML would pass the path of a temporary file."""
+    """An image of a request, in memory. It is read like the `Path` that BentoML would pass."""
 
     name: str = UNNAMED
     data: bytearray = field(default_factory=bytearray)
@@ -64,7 +64,7 @@ class Upload:
 async def reading(
     request: Request, settings: Settings, hold: Callable[[int], None]
 ) -> AsyncIterator[dict[str, Any]]:
-    """The arguments of `Worker.predict`. `hold` is told of all bytes before they are kept.
+    """The arguments of `Worker.predict`. `hold` is called with the size of each chunk kept.
 
     The bytes are freed on leaving, even if a withdrawn job or a traceback still refers to them.
     """
@@ -82,7 +82,7 @@ async def reading(
             uploads.append(Upload())
             async for chunk in chunks:
                 uploads[0].data += chunk
-            if uploads[0].data[:64].lstrip().startswith(b"{"):  # as no image does
+            if uploads[0].data[:64].lstrip().startswith(b"{"):  # no image starts so
                 options = _checked(JsonBody, options | _json(uploads.pop().data))
                 uploads += [
                     Upload(data=bytearray(text, "utf-8"), in_base64=True)
@@ -94,9 +94,9 @@ async def reading(
             upload.data = bytearray()
 
 
-def _checked(kind: type[Options], given: dict[str, Any]) -> dict[str, Any]:
+def _checked(kind: type[Options], values: dict[str, Any]) -> dict[str, Any]:
     try:
-        return dict(kind.model_validate(given))
+        return dict(kind.model_validate(values))
     except ValidationError as error:
         problem = error.errors()[0]
         unknown = problem["type"] == "extra_forbidden"
@@ -111,7 +111,7 @@ def _json(body: bytearray) -> dict[str, Any]:
     try:
         return from_json(body)
     except ValueError as error:
-        raise Refusal(400, f"the JSON body is malformed: {error}") from None
+        raise Refusal(400, f"the body is no image, and is malformed as JSON: {error}") from None
 
 
 async def _chunks(
@@ -122,7 +122,8 @@ async def _chunks(
         raise Refusal(413, too_large)
     size = 0
     async for chunk in request.stream():
-        if (size := size + len(chunk)) > max_bytes:
+        size += len(chunk)
+        if size > max_bytes:
             raise Refusal(413, too_large)
         hold(len(chunk))
         yield chunk
@@ -132,8 +133,11 @@ class _Parts:
     """Starlette's form parser spools to disk, and decodes a part without a file name as text."""
 
     def __init__(self, uploads: list[Upload], max_images: int) -> None:
-        self._uploads, self._max_images = uploads, max_images
-        self._field, self._value, self._disposition = bytearray(), bytearray(), b""
+        self._uploads = uploads
+        self._max_images = max_images
+        self._field = bytearray()  # of the header that is being read
+        self._value = bytearray()
+        self._disposition = b""
         self._options: dict[str, bytearray] = {}  # BentoML's client sends them as parts
         self._part = bytearray()
         self._ended = False
@@ -156,7 +160,9 @@ class _Parts:
         return {name: value.decode(errors="replace") for name, value in self._options.items()}
 
     def _parser(self, content_type: str) -> MultipartParser:
-        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+        _, parameters = parse_options_header(content_type)
+        boundary = parameters.get(b"boundary")
+        if not boundary:
             raise ValueError("its Content-Type names no boundary")
         return MultipartParser(
             boundary,
@@ -178,7 +184,8 @@ class _Parts:
 
     def _begin_part(self) -> None:
         _, options = parse_options_header(self._disposition)
-        self._disposition, self._part = b"", bytearray()
+        self._disposition = b""
+        self._part = bytearray()
         name = _text(options.get(b"name", b""))
         if name in Options.model_fields and name not in self._options:
             self._options[name] = self._part

@@ -13,24 +13,27 @@ from filelock import FileLock
 from newkind.core.card import FILE, ModelCard, model_folder
 from newkind.core.errors import UserError
 from newkind.core.model_folder import read_graph, write_model
-from newkind.serving.metrics import Metrics, shared_folder
-from newkind.serving.model import Model
+from newkind.serving.metrics import ServiceMetrics, shared_folder
+from newkind.serving.model import LoadedModel
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 MAX_RETRY_SECONDS = 60
 
-Load = Callable[[Path, Model | None], Model]
+Load = Callable[[Path, LoadedModel | None], LoadedModel]
 
 
 class Watcher:
     """`current` is replaced whole, and only by a model that has loaded and passed its check."""
 
-    def __init__(self, path: Path, load: Load, metrics: Metrics) -> None:
-        self._path, self._load, self._metrics = path, load, metrics
-        self._judged = self._seen = self._files()
-        self._failures, self._retry_at = 0, math.inf
+    def __init__(self, path: Path, load: Load, metrics: ServiceMetrics) -> None:
+        self._path = path
+        self._load = load
+        self._metrics = metrics
+        self._tried = self._files()  # the state of the folder that was last loaded or refused
+        self._failures = 0
+        self._retry_at = math.inf
         self._adopt(self._first_model())
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="newkind-watcher", daemon=True)
@@ -41,21 +44,26 @@ class Watcher:
         self._thread.join()
 
     def _watch(self) -> None:
+        files = self._tried
         while not self._closed.wait(POLL_SECONDS):
             self._metrics.measure_memory()
-            before, self._seen = self._seen, self._files()
-            if self._judged != self._seen == before:  # changed, and no longer being copied
-                self._judged, self._failures = self._seen, 0
+            files_before = files
+            files = self._files()
+            being_copied = files != files_before
+            if files != self._tried and not being_copied:
+                self._tried = files
+                self._failures = 0
                 self._swap()
             elif time.monotonic() > self._retry_at:
                 self._swap()
 
     def _swap(self) -> None:
-        old, self._retry_at = self.current, math.inf
+        old = self.current
+        self._retry_at = math.inf
         try:
             new = self._load(self._path, old)
         except Exception as error:
-            if self._files() == self._judged:  # or else a copy had only paused
+            if self._files() == self._tried:  # or else a copy had only paused
                 self._refuse(f"Keeping model {old.id}", error)
             return
         if new.id != old.id:
@@ -71,20 +79,22 @@ class Watcher:
         self._retry_at = time.monotonic() + min(2**self._failures, MAX_RETRY_SECONDS)
         self._failures += 1
 
-    def _adopt(self, model: Model) -> None:
+    def _adopt(self, model: LoadedModel) -> None:
         self._metrics.serving(model)
         self.current = model
-        if spare := _spare_folder():
+        spare = _spare_folder()
+        if spare:
             with suppress(OSError, UserError), FileLock(spare.with_suffix(".lock")):
                 if not (spare / FILE).exists() or ModelCard.load(spare).id != model.id:
                     graph = read_graph(model_folder(self._path), model.card, model.precision)
                     write_model(spare, model.card, {model.precision: graph})
 
-    def _first_model(self) -> Model:
+    def _first_model(self) -> LoadedModel:
         try:
             return self._load(self._path, None)
         except UserError as error:
-            if not (spare := last_good_model()):
+            spare = last_good_model()
+            if spare is None:
                 raise
             self._refuse("Starting with the last good model", error)
             return self._load(spare, None)

@@ -1,4 +1,4 @@
-"""One process's way from bytes to outputs: admission, decoders, the batcher and the model."""
+"""One worker process: it admits a request, decodes its images, and runs them in batches."""
 
 import asyncio
 import logging
@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from newkind.core.answers import decide
+from newkind.core.answers import Answer, decide
 from newkind.core.cpus import cpu_count
 from newkind.core.images import ImageError, ImageTooLarge, Preprocessing, crop, decode
 from newkind.serving.batcher import Batcher, Outputs
@@ -24,10 +24,10 @@ from newkind.serving.loop.background import Answered, Background
 from newkind.serving.loop.capture import Capture
 from newkind.serving.loop.shadow import Shadow
 from newkind.serving.messages import Assigned, Box, Boxes, Predictions, Unusable
-from newkind.serving.metrics import Metrics
-from newkind.serving.model import Model, choose_device, load_model
+from newkind.serving.metrics import ServiceMetrics
+from newkind.serving.model import LoadedModel, choose_device, load_model
 from newkind.serving.refusal import Refusal
-from newkind.serving.runtime import gpu_count
+from newkind.serving.runtime import Device, gpu_count
 from newkind.serving.settings import Settings
 from newkind.serving.uploads import Upload
 from newkind.serving.watcher import Watcher
@@ -45,8 +45,12 @@ HELD_BODIES = 8  # a worker holds at most this many times `max_bytes` of request
 
 
 def worker_count(settings: Settings) -> int:
-    on_gpus = settings.device != "cpu" and settings.precision != "int8"
-    return settings.workers or (on_gpus and gpu_count()) or 1
+    """By default one for each GPU, or one for the CPU."""
+    if settings.workers:
+        return settings.workers
+    if settings.device == "cpu" or settings.precision == "int8":
+        return 1
+    return max(1, gpu_count())
 
 
 class Worker:
@@ -54,25 +58,26 @@ class Worker:
 
     def __init__(self, settings: Settings, index: int = 0) -> None:
         self.settings = settings
-        self.metrics = Metrics(settings.max_queue)
+        self.metrics = ServiceMetrics(settings.max_queue)
         self._threads = max(1, cpu_count() // worker_count(settings))
-        on_gpu = choose_device(settings.device, settings.precision) == "cuda"
-        self._gpu = index % gpu_count() if on_gpu else 0
-        self._max_batch = settings.max_batch or (
-            GPU_BATCH if on_gpu else CPU_BATCH_A_CORE * self._threads
-        )
-        self.held_bytes = self._queued = 0
+        tries_gpu = choose_device(settings.device, settings.precision) == "cuda"
+        self._gpu = index % gpu_count() if tries_gpu else 0
+        self.held_bytes = 0
+        self._queued = 0
         Image.init()  # or the first request would import the decoders
         self._observers = list(self._start_observers())
         self._watcher = Watcher(settings.model, self._load, self.metrics)
+
+        device = self.model.session.device  # `auto` may have fallen back to the CPU
         # A second batch keeps a CPU's cores busy while the first waits for its last image.
-        at_once = 1 if on_gpu or self._threads == 1 else 2
-        self._batcher = Batcher(self._max_batch, self.metrics, self._retire_if_broken, at_once)
+        at_once = 1 if device == "cuda" or self._threads == 1 else 2
+        max_batch = self._max_batch(device)
+        self._batcher = Batcher(max_batch, self.metrics, self._retire_if_broken, at_once)
         self._decoders = ThreadPoolExecutor(min(1 + self._threads, MAX_DECODERS), "newkind-decoder")
         self._large_decoder = ThreadPoolExecutor(1, "newkind-large-decoder")
 
     @property
-    def model(self) -> Model:
+    def model(self) -> LoadedModel:
         return self._watcher.current
 
     def close(self) -> None:
@@ -111,7 +116,9 @@ class Worker:
         self, images: Sequence[File], alternatives: int, embedding: bool, boxes: Boxes | None
     ) -> Predictions:
         """One model's answers, or a Refusal. Cancelling withdraws the images."""
-        model, boxes = self.model, [None] * len(images) if boxes is None else boxes
+        model = self.model
+        if boxes is None:
+            boxes = [None] * len(images)
         if len(boxes) != len(images):
             raise Refusal(422, f"`boxes` has {len(boxes)} entries for {len(images)} images")
         items = [
@@ -119,41 +126,47 @@ class Worker:
             for number, its_boxes in enumerate(boxes)
             for box in ([None] if its_boxes is None else its_boxes)
         ]
-        if max(len(items), len(images)) > (limit := self.settings.max_images):
+        limit = self.settings.max_images
+        if max(len(items), len(images)) > limit:
             raise Refusal(413, f"the request is over the limit of {limit} images or boxes")
         results = await self._run(model, images, boxes, len(items))
-        self._require_a_usable_one(results, images[items[0][0]].name if items else "")
+        names = [images[number].name for number, _ in items]
+        self._require_a_usable_one(results, names)
 
-        usable = [result for result in results if not isinstance(result, ImageError)]
-        outputs = [np.stack(output) for output in zip(*usable, strict=True)]
-        answers = iter(decide(model.card, *outputs, alternatives=alternatives) if usable else ())
+        answers = iter(_answers(model, results, alternatives))
         entries: list[Assigned | Unusable] = []
-        assigned: dict[int, list[Assigned]] = defaultdict(list)
-        for (number, box), result in zip(items, results, strict=True):
-            name = images[number].name
+        by_image: dict[int, list[Assigned]] = defaultdict(list)
+        for (number, box), name, result in zip(items, names, results, strict=True):
             if isinstance(result, ImageError):
                 entries.append(Unusable(name=name, box=box, error=str(result)))
                 continue
-            self.metrics.answered(model, answer := next(answers))
-            vector = result[0].astype(float).round(7).tolist() if embedding else None
+            answer = next(answers)
+            self.metrics.answered(model, answer)
+            vector = result.embedding.astype(float).round(7).tolist() if embedding else None
             entry = Assigned(name=name, box=box, embedding=vector, **asdict(answer))
             entries.append(entry)
-            assigned[number].append(entry)
-        for observer, (number, its_answers) in product(self._observers, assigned.items()):
-            if observer.wants(its_answers):
-                observer.submit(Answered(images[number].read_bytes(), model, its_answers))
+            by_image[number].append(entry)
+        for number, its_answers in by_image.items():
+            self._show_observers(images[number], model, its_answers)
         return Predictions(model=model.id, predictions=entries)
 
-    def _require_a_usable_one(self, results: list[Result], first_name: str) -> None:
+    def _show_observers(self, image: File, model: LoadedModel, answers: list[Assigned]) -> None:
+        for observer in self._observers:
+            if observer.wants(answers):
+                observer.submit(Answered(image.read_bytes(), model, answers))
+
+    def _require_a_usable_one(self, results: list[Result], names: list[str]) -> None:
         errors = [result for result in results if isinstance(result, ImageError)]
         self.metrics.image_errors.inc(len(errors))
         if errors and len(errors) == len(results):
             status = 413 if all(isinstance(error, ImageTooLarge) for error in errors) else 422
-            several = f"none of the {len(errors)} images is usable; {first_name}: "
-            raise Refusal(status, f"{several if len(errors) > 1 else ''}{errors[0]}")
+            reason = str(errors[0])
+            if len(errors) > 1:
+                reason = f"none of the {len(errors)} images is usable; {names[0]}: {reason}"
+            raise Refusal(status, reason)
 
     async def _run(
-        self, model: Model, images: Sequence[File], boxes: Boxes, items: int
+        self, model: LoadedModel, images: Sequence[File], boxes: Boxes, items: int
     ) -> list[Result]:
         self.require_room(items)
         self._count_queued(items)
@@ -173,8 +186,11 @@ class Worker:
         self._queued += change
         self.metrics.queue_depth.set(self._queued)
 
-    async def _run_one(self, model: Model, image: File, boxes: list[Box] | None) -> list[Result]:
-        start, limit = time.perf_counter(), self.settings.max_pixels
+    async def _run_one(
+        self, model: LoadedModel, image: File, boxes: list[Box] | None
+    ) -> list[Result]:
+        start = time.perf_counter()
+        limit = self.settings.max_pixels
         in_thread = asyncio.get_running_loop().run_in_executor
         prepare = partial(_prepare, model.card.preprocessing, image, boxes)
         inputs, seconds = await in_thread(self._decoders, prepare, min(limit, LARGE_PIXELS))
@@ -185,17 +201,18 @@ class Worker:
         return await asyncio.gather(*(self._outputs(model, pixels, waited) for pixels in inputs))
 
     async def _outputs(
-        self, model: Model, pixels: np.ndarray | ImageError, waited: float
+        self, model: LoadedModel, pixels: np.ndarray | ImageError, waited: float
     ) -> Result:
         if isinstance(pixels, ImageError):
             return pixels
-        embedding, scores = await asyncio.wrap_future(self._batcher.submit(model, pixels, waited))
-        if not np.isfinite(scores).all():
+        outputs = await asyncio.wrap_future(self._batcher.submit(model, pixels, waited))
+        if not np.isfinite(outputs.scores).all():
             return ImageError(f"the model overflowed on this image at {model.precision}")
-        return embedding, scores
+        return outputs
 
     def _start_observers(self) -> Iterator[Background]:
-        settings, metrics = self.settings, self.metrics
+        settings = self.settings
+        metrics = self.metrics
         if settings.capture:
             yield Capture(settings.capture, settings.capture_bytes, settings.capture_share, metrics)
         if settings.shadow:
@@ -208,7 +225,7 @@ class Worker:
             )
             yield Shadow(settings.shadow, settings.shadow_share, load, metrics)
 
-    def _load(self, path: Path, previous: Model | None) -> Model:
+    def _load(self, path: Path, previous: LoadedModel | None) -> LoadedModel:
         model = load_model(
             path,
             device=previous.session.device if previous else self.settings.device,
@@ -219,16 +236,30 @@ class Worker:
         )
         if model.session.device == "cuda":  # claim the memory now rather than under load
             size = model.card.preprocessing.size
-            model.session.run(np.zeros((self._max_batch, size, size, 3), np.uint8))
+            model.session.run(np.zeros((self._max_batch("cuda"), size, size, 3), np.uint8))
         return model
 
-    def _retire_if_broken(self, model: Model) -> None:
+    def _max_batch(self, device: Device) -> int:
+        default = GPU_BATCH if device == "cuda" else CPU_BATCH_A_CORE * self._threads
+        return self.settings.max_batch or default
+
+    def _retire_if_broken(self, model: LoadedModel) -> None:
         """A CUDA error lasts as long as its process. Drain, and let a new worker take over."""
         try:
             model.check()
         except Exception:
             logger.exception("The model no longer passes its check; this worker is stopping.")
             signal.raise_signal(signal.SIGTERM)
+
+
+def _answers(model: LoadedModel, results: list[Result], alternatives: int) -> list[Answer]:
+    """An answer for each result that is no error."""
+    usable = [result for result in results if isinstance(result, Outputs)]
+    if not usable:
+        return []
+    embeddings = np.stack([outputs.embedding for outputs in usable])
+    scores = np.stack([outputs.scores for outputs in usable])
+    return decide(model.card, embeddings, scores, alternatives=alternatives)
 
 
 def _prepare(
@@ -248,5 +279,6 @@ def _prepare(
                 except ImageError as error:
                     inputs.append(ImageError(*error.args))
     except ImageError as error:  # kept without its traceback, which holds the pixels
-        inputs = [type(error)(*error.args)] * len(boxes or [None])
+        items = 1 if boxes is None else len(boxes)
+        inputs = [type(error)(*error.args)] * items
     return inputs, time.perf_counter() - start

@@ -122,9 +122,9 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'newkind_unfamiliar_total{instance="bad"}', values: 0+10x90}
-      - {series: 'newkind_unfamiliar_total{instance="usual"}', values: 0+8x90}
-      - {series: 'newkind_unfamiliar_total{instance="chance"}', values: 0+0.5x90}
+      - {series: 'newkind_unfamiliar_total{instance="bad"}', values: 0+14x90}
+      - {series: 'newkind_unfamiliar_total{instance="usual"}', values: 0+11x90}
+      - {series: 'newkind_unfamiliar_total{instance="chance"}', values: 0+0.75x90}
       - {series: 'newkind_unfamiliar_total{instance="quiet"}', values: 0+0.5x90}
       - {series: 'newkind_predictions_total{instance="bad", status="old"}', values: 0+100x90}
       - {series: 'newkind_predictions_total{instance="usual", status="old"}', values: 0+100x90}
@@ -136,7 +136,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
-              summary: Over 8% of images are unfamiliar. A new class may be arriving, so look at the capture.
+              summary: Over 12% of images are unfamiliar. A new class may be arriving, so look at the capture.
 
   - interval: 1m
     input_series:

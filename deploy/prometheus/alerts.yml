@@ -63,19 +63,20 @@ groups:
         annotations:
           summary: Over a fifth of the images cannot be read. Check what the clients send.
 
-      # Most models flag under 8% of ordinary traffic. The root is two standard errors of the count.
+      # A model flags up to 8% of ordinary traffic, and bursts of similar frames add to the swings.
+      # The root is two standard errors of the count.
       - alert: NewkindUnfamiliarImages
         expr: |
           increase(newkind_unfamiliar_total[1h])
-            > 0.08 * sum without (status) (increase(newkind_predictions_total[1h]))
-              + 2 * sqrt(0.08 * sum without (status) (increase(newkind_predictions_total[1h])))
+            > 0.12 * sum without (status) (increase(newkind_predictions_total[1h]))
+              + 2 * sqrt(0.12 * sum without (status) (increase(newkind_predictions_total[1h])))
           and sum without (status) (increase(newkind_predictions_total[1h])) > 200
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Over 8% of images are unfamiliar. A new class may be arriving, so look at the capture.
+          summary: Over 12% of images are unfamiliar. A new class may be arriving, so look at the capture.
 
-      # A service that is usually at 5% shows a new class long before 8% is beyond doubt. The usual
+      # A service that is usually at 5% shows a new class long before 12% is beyond doubt. The usual
       # share is that of the week that ended two hours ago.
       - record: newkind:unfamiliar_expected:increase1h
         expr: |

@@ -79,7 +79,7 @@ def require_local_host(request: Request) -> None:
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback  # IPv4 within IPv6
     except ValueError:
         return host.lower() == "localhost"
 

@@ -1,4 +1,4 @@
-"""Named arrays that `model.json` vouches for, in a file beside it."""
+"""Named arrays in a file beside `model.json`, which holds the file's checksum."""
 
 import hashlib
 import io
@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PrivateAttr
 from newkind.core.atomic import replacing
 from newkind.core.errors import UserError
 
-FILES = "arrays-*.npz"
+FILES = f"arrays-{'[0-9a-f]' * 16}.npz"  # a glob pattern
 _FIX = "Copy the whole model folder again, or run `newkind export RUN`."
 
 
@@ -35,7 +35,7 @@ class Arrays(BaseModel, frozen=True):
 
     @property
     def file_name(self) -> str:
-        return FILES.replace("*", self.sha256[:16])
+        return f"arrays-{self.sha256[:16]}.npz"
 
     def read(self, folder: Path) -> None:
         file = folder / self.file_name

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from prometheus_client import Counter
 
 from newkind.serving.messages import Assigned
-from newkind.serving.model import Model
+from newkind.serving.model import LoadedModel
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ CLOSE_SECONDS = 3
 @dataclass(frozen=True)
 class Answered:
     data: bytes  # as they arrived
-    model: Model
+    model: LoadedModel
     answers: Sequence[Assigned]  # one, or one a box
 
 
@@ -32,7 +32,9 @@ class Background(ABC):
     def __init__(self, outcomes: Counter) -> None:
         self._outcomes = outcomes
         self._queue: queue.SimpleQueue[Answered | None] = queue.SimpleQueue()
-        self._bytes_in = self._bytes_out = 0  # each has one writer, so they need no lock
+        # Each counter has one writer, so they need no lock.
+        self._bytes_in = 0
+        self._bytes_out = 0
         self._thread = threading.Thread(target=self._work, name=type(self).__name__, daemon=True)
         self._thread.start()
 
@@ -41,7 +43,10 @@ class Background(ABC):
 
     @abstractmethod
     def handle(self, image: Answered) -> list[str]:
-        """The outcomes to count."""
+        """Do the work, and return the outcomes to count."""
+
+    def begin(self) -> None:  # noqa: B027
+        """Runs on the thread, before the first image."""
 
     def submit(self, image: Answered) -> None:
         waiting_bytes = self._bytes_in - self._bytes_out
@@ -56,6 +61,10 @@ class Background(ABC):
         self._thread.join(CLOSE_SECONDS)
 
     def _work(self) -> None:
+        try:
+            self.begin()
+        except Exception as error:
+            logger.warning("%s failed at its start: %s", type(self).__name__, error)
         while image := self._queue.get():
             try:
                 outcomes = self.handle(image)

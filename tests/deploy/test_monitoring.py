@@ -103,6 +103,7 @@ def has_seen_work(prometheus):
         ) and prometheus.has_data("newkind_train_clusters_in_use > 0")
 
 
+@pytest.mark.prometheus
 @pytest.mark.parametrize("name", ["serving", "training"])
 def test_every_panel_has_data(prometheus, name):
     dashboard = DASHBOARDS[name]
@@ -120,6 +121,7 @@ def test_every_panel_has_data(prometheus, name):
     assert empty == []
 
 
+@pytest.mark.prometheus
 def test_every_alert_runs_on_series_that_exist(prometheus):
     """An alert on a misspelt series would run too, and never fire."""
     for rule in RULES:
@@ -131,6 +133,7 @@ def test_every_alert_runs_on_series_that_exist(prometheus):
     assert {rule["name"]: rule["health"] for rule in loaded} == dict.fromkeys(names, "ok")
 
 
+@pytest.mark.prometheus
 def test_promtool_accepts_the_config_and_the_alerts_pass_their_tests(prometheus_installed):
     for command in (["check", "config", "prometheus.yml"], ["test", "rules", "alerts.test.yml"]):
         subprocess.run(["promtool", *command], cwd=PROMETHEUS, check=True)

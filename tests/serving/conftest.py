@@ -2,13 +2,14 @@ import shutil
 
 import pytest
 
-from tests.serving.models import build_run
-
 
 @pytest.fixture(scope="session")
 def other_colour_run(tmp_path_factory):
     """The same classes from other weights."""
-    build_run(run := tmp_path_factory.mktemp("other-colours"), seed=1)
+    from tests.serving.models import build_run
+
+    run = tmp_path_factory.mktemp("other-colours")
+    build_run(run, seed=1)
     return run
 
 

@@ -1,28 +1,17 @@
 """Small real models that need no training: each prototype is a colour."""
 
-import io
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.core.images import Preprocessing
 from newkind.runs.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
 from newkind.trainer.finish.onnx_model import export_model
-
-SIZE = 16
-COLOURS = {
-    "red": (220, 40, 40),
-    "green": (40, 200, 60),
-    unnamed_label(2): (40, 60, 220),
-    unnamed_label(3): (230, 220, 50),
-}
-LABELS = tuple(COLOURS)
-OLD_CLASSES = 2
+from tests.serving.colours import COLOURS, LABELS, OLD_CLASSES, SIZE, pixels
 
 
 class Network(nn.Module):
@@ -47,22 +36,6 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         embedding = self.embed(images)
         return embedding, embedding @ self.prototypes.T
-
-
-def pixels(count: int, seed: int = 0) -> np.ndarray:
-    """uint8 [count, SIZE, SIZE, 3]; image i is a noisy shade of colour i % 4."""
-    random = np.random.default_rng(seed)
-    colours = np.array(list(COLOURS.values()))[np.arange(count) % len(COLOURS)]
-    shades = colours + random.normal(0, 12, (count, 3))
-    noise = random.normal(0, 8, (count, SIZE, SIZE, 3))
-    return (shades[:, None, None] + noise).clip(0, 255).astype(np.uint8)
-
-
-def picture(colour: str | tuple[int, ...], format: str = "JPEG", size: int = 40) -> bytes:
-    """A file of one colour, given by its label or as RGB."""
-    file = io.BytesIO()
-    Image.new("RGB", (size, size), COLOURS.get(colour, colour)).save(file, format)
-    return file.getvalue()
 
 
 def write_results(

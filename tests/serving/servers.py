@@ -24,7 +24,7 @@ from newkind.core.card import ModelCard
 from newkind.serving.api import create_app
 from newkind.serving.settings import Settings
 from newkind.serving.worker import Worker
-from tests.serving.models import picture
+from tests.serving.colours import picture
 
 NEWKIND = (sys.executable, "-m", "newkind")
 BENTOML = (sys.executable, "-m", "bentoml")
@@ -69,7 +69,7 @@ class Client(httpx.Client):
     def begin_upload(self, length: int, sent: bytes = b"") -> socket.socket:
         """A connection that has sent its headers and only `sent` of its body."""
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=120)
-        head = f"POST /predict HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n"
+        head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
         connection.sendall(head.encode() + sent)
         return connection
 
@@ -87,6 +87,17 @@ def assert_bentomls_client_works(client: Client, folder: Path) -> None:
         assert answer["box"] == [0, 0, 9, 9]
         with pytest.raises(bentoml.exceptions.BentoMLException, match="not a JPEG"):
             theirs.predict(images=[f"{client.base_url}/livez"])  # sent as text, and not fetched
+
+
+def listening(pid: int) -> set[tuple[str, int]]:
+    """The addresses on which a process and its children listen."""
+    parent = psutil.Process(pid)
+    return {
+        tuple(connection.laddr)
+        for process in (parent, *parent.children(recursive=True))
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
 
 
 def status_of(connection: socket.socket) -> int:
@@ -132,7 +143,7 @@ def by_command(model: Path, log: Path, *flags: str, **environment: str) -> Itera
 
     def port() -> re.Match | None:
         assert process.poll() is None, log.read_text()
-        return re.search(r"Serving on http://127\.0\.0\.1:(\d+)\n", log.read_text())
+        return re.search(r"Serving on http://[\d.]+:(\d+)\n", log.read_text())
 
     try:
         # A connection a request, so that all workers are met.

@@ -11,12 +11,14 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from newkind.core.card import ModelCard
-from tests.serving.models import COLOURS, LABELS, picture
+from newkind.serving.api import create_app
+from tests.serving.colours import COLOURS, LABELS, half_missing_jpegs, picture
 from tests.serving.servers import eventually, on_thread, rename, status_of
 
 RED, GREEN = picture("red"), picture("green")
@@ -285,6 +287,57 @@ def test_a_token_guards_answers_and_names_but_not_metrics(colour_run):
         assert client.metric("requests_total", outcome="unauthorized") == 2
 
 
+def test_a_token_may_have_any_characters(colour_run):
+    with on_thread(colour_run, token=" P@ss wörd!*'() ") as (client, _):
+        headers = {"Authorization": "Bearer P@ss wörd!*'()".encode()}
+        assert client.get("/model", headers=headers).status_code == 200
+
+
+def test_on_loopback_other_sites_and_foreign_names_are_refused(colour_run, tmp_path):
+    foreign_host = {"Host": "other.example"}
+    with on_thread(colour_run, capture=str(tmp_path), capture_share=1) as (client, _):
+        for headers in (foreign_host, {"Origin": "http://other.example"}):
+            reply = client.post("/predict", content=RED, headers=headers)
+            assert reply.status_code == 403 and reply.json()["error"]
+            assert client.get("/model", headers=headers).status_code == 403
+        assert client.get("/metrics", headers=foreign_host).status_code == 403
+        assert client.get("/readyz", headers=foreign_host).status_code == 200
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("protection", "model_status", "metrics_status"),
+    [({}, 403, 403), ({"token": "secret"}, 401, 200), ({"no_token": True}, 200, 200)],
+)
+def test_another_machine_needs_a_token_or_its_waiver(
+    colour_run, protection, model_status, metrics_status
+):
+    """As under `bentoml serve`, which listens everywhere. The client opens no socket."""
+    with on_thread(colour_run, **protection) as (_, worker):
+        app = create_app(worker.settings)
+        app.state.worker = worker
+        remote = TestClient(app, "http://192.0.2.1", headers={"Host": "localhost"})
+        statuses = [remote.get(path).status_code for path in ("/model", "/metrics", "/readyz")]
+    assert statuses == [model_status, metrics_status, 200]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "shown"),
+    [("/home/me/vit/", "vit"), (r"C:\Users\me\vit", "vit"), ("facebook/dino", "facebook/dino")],
+)
+def test_the_model_route_names_no_folder(model, backbone, shown):
+    ModelCard.load(model).model_copy(update={"backbone": backbone}).save(model)
+    with on_thread(model) as (client, _):
+        assert client.get("/model").json()["backbone"] == shown
+
+
+def test_a_jpeg_without_its_lower_half_gets_an_error(client):
+    for damaged in half_missing_jpegs():
+        reply = client.post("/predict", content=damaged)
+        assert reply.status_code == 422 and "JPEG" in reply.json()["error"]
+
+
+@pytest.mark.slow
 def test_a_request_keeps_the_model_that_it_began_with(model):
     with on_thread(model) as (client, worker):
         with held_up(worker) as sizes:
@@ -300,6 +353,7 @@ def test_a_request_keeps_the_model_that_it_began_with(model):
         assert client.predict(RED).json()["predictions"][0]["label"] == "crimson"
 
 
+@pytest.mark.slow
 def test_a_copy_that_brings_the_card_first_is_taken_up_once_whole(model, other_colour_run):
     new = other_colour_run / "model"
     with on_thread(model, precision="int8") as (client, _):
@@ -312,6 +366,7 @@ def test_a_copy_that_brings_the_card_first_is_taken_up_once_whole(model, other_c
         assert client.get("/model").json()["precision"] == "int8"
 
 
+@pytest.mark.slow
 def test_a_swap_that_fails_on_a_passing_error_is_tried_again(model, monkeypatch):
     with on_thread(model) as (client, _):
         with monkeypatch.context() as patch:
@@ -327,6 +382,7 @@ def test_a_lack_of_memory_is_not_blamed_on_the_image(client, monkeypatch):
     assert reply.status_code == 503 and "out of memory" in reply.json()["error"]
 
 
+@pytest.mark.slow
 def test_moving_a_link_swaps_the_model(colour_run, other_colour_run, tmp_path):
     (current := tmp_path / "current").symlink_to(colour_run)
     with on_thread(current) as (client, _):

@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from newkind.serving.model import load_model
 from newkind.serving.runtime import gpu_count
 from newkind.serving.settings import Settings
 from newkind.serving.worker import worker_count
-from tests.serving.models import pixels
+from tests.serving.colours import pixels
 from tests.serving.servers import rename
 
 without_gpu = pytest.mark.skipif(gpu_count() > 0, reason="this machine has a GPU")
@@ -50,11 +51,14 @@ def test_an_answer_does_not_depend_on_batch_mates(colour_run, precision):
         (lambda m: (m / "model.json").unlink(), "is not a model"),
         (lambda m: (m / "model.json").write_text('{"run_id'), "model.json is damaged"),
         (lambda m: (m / "model.json").write_text("[]"), "model.json is damaged"),
-        (lambda m: (m / "model.json").write_text('{"format_version": 3}'), "Upgrade newkind"),
+        (lambda m: (m / "model.json").write_text('{"format_version": 99}'), "Upgrade newkind"),
         (lambda m: (m / "model.onnx").unlink(), "model.onnx is missing"),
         (lambda m: (m / "model.onnx").write_bytes(b"cut"), "does not match its checksum"),
         (lambda m: edit_card(m, lambda c: c["clusters"].pop()), "number of clusters"),
-        (lambda m: edit_card(m, lambda c: c["preprocessing"].update(size=20)), "does not work"),
+        (
+            lambda m: edit_card(m, lambda c: c["preprocessing"].update(size=20)),
+            "does not work on the CPU",
+        ),
         (lambda m: edit_card(m, lambda c: c["graphs"]["fp32"]["probe"].reverse()), "stored at"),
     ],
 )
@@ -97,6 +101,27 @@ def test_a_build_that_cannot_use_the_gpu_is_named(
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: providers)
     with pytest.raises(UserError, match=message):
         load_model(colour_run, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        ("cudaErrorNoKernelImageForDevice:no kernel image is available", "no code for this GPU"),
+        ("CUBLAS failure 8: the function requires an absent feature", "CUBLAS failure 8"),
+    ],
+)
+def test_auto_leaves_a_gpu_on_which_the_model_fails(
+    colour_run, monkeypatch, caplog, failure, reason
+):
+    broken = Mock(**{"run_with_iobinding.side_effect": RuntimeError(failure)})
+    monkeypatch.setattr(loading, "gpu_count", lambda: 1)
+    monkeypatch.setattr("newkind.serving.runtime._on_cuda", lambda *_: broken)
+    model = load_model(colour_run)
+    assert (model.session.device, model.precision) == ("cpu", "fp32")
+    assert "Running on the CPU" in caplog.text and reason in caplog.text
+    with pytest.raises(UserError, match=reason) as refusal:
+        load_model(colour_run, device="cuda")
+    assert "export" not in str(refusal.value)
 
 
 def test_there_is_a_worker_for_each_gpu(monkeypatch):

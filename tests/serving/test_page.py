@@ -4,24 +4,34 @@ import shutil
 import pytest
 
 from newkind.core.card import ModelCard
-from tests.serving.models import picture
+from newkind.core.images import EXTENSIONS
+from tests.serving.colours import picture
 from tests.serving.servers import on_thread, rename
 from tests.tiny import free_port
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
+pytestmark = pytest.mark.browser
+
+TOKEN = "P@ss wörd!*'()"
 MARKUP = "<img src=x onerror=document.title='ran'>"
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("chromium is not on PATH, so the page was not tried in a browser")
     expect.set_options(timeout=60_000)
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program).new_page()
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
+        yield page
 
 
 def test_a_person_signs_in_adds_images_and_reads_the_answers(page, model):
@@ -35,16 +45,18 @@ def test_a_person_signs_in_adds_images_and_reads_the_answers(page, model):
         f"{MARKUP}.jpg": picture("green"),
         "white.jpg": picture((255, 255, 255)),
         "cut.jpg": picture("red")[:-8],
+        "json.jpg": b'{"error": "not found"}',
     }
-    with on_thread(model, token="secret") as (client, _):
+    with on_thread(model, token=TOKEN) as (client, _):
         page.goto(str(client.base_url))
-        page.fill("#token", "secret")
+        page.fill("#token", TOKEN)
         page.press("#token", "Enter")
+        page.reload()
         expect(page.locator("#model")).to_contain_text("2 old and 2 new classes")
         page.set_input_files(
             "#files", [{"name": n, "mimeType": "image/jpeg", "buffer": b} for n, b in files.items()]
         )
-        red, blue, green, white, cut = (page.locator("article").nth(n) for n in range(5))
+        red, blue, green, white, cut, text = (page.locator("article").nth(n) for n in range(6))
         expect(red.locator(".best .label")).to_have_text("red")
         expect(red.locator(".best .confidence")).to_contain_text("%")
         expect(red.locator(".alternative")).to_have_count(3)
@@ -54,6 +66,7 @@ def test_a_person_signs_in_adds_images_and_reads_the_answers(page, model):
         expect(green.locator(".name")).to_have_text(f"{MARKUP}.jpg")
         expect(white).to_contain_text("Unfamiliar")
         expect(cut).to_contain_text("the JPEG is cut off")
+        expect(text).to_contain_text("not a JPEG")
 
         dropped = page.evaluate_handle(
             """bytes => {
@@ -66,7 +79,13 @@ def test_a_person_signs_in_adds_images_and_reads_the_answers(page, model):
         page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
         expect(page.locator("article").first.locator(".best .label")).to_have_text("new-003")
 
-    assert page.title() == "newkind" and not errors
+        assert page.title() == "newkind"
+        page.click("text=API docs")
+        expect(page.locator(".opblock").first).to_contain_text("/predict")
+        page.locator(".opblock-summary").first.click()
+        expect(page.locator(".opblock").first).to_contain_text("alternatives")
+
+    assert not errors
     assert all(url.startswith(str(client.base_url)) for url in requests)
 
 
@@ -105,7 +124,8 @@ def test_the_page_keeps_up_with_the_token_the_server_and_the_model(page, model, 
 
 def test_a_dropped_folder_gives_its_images(page, colour_run, tmp_path):
     (tmp_path / "photos/deep").mkdir(parents=True)
-    (tmp_path / "photos/deep/a.jpg").write_bytes(picture("green"))
+    for extension in EXTENSIONS:
+        (tmp_path / f"photos/deep/a{extension}").write_bytes(picture("green"))
     (tmp_path / "photos/notes.txt").write_text("no image")
     (tmp_path / "empty").mkdir()
     browser = page.context.new_cdp_session(page)
@@ -122,5 +142,27 @@ def test_a_dropped_folder_gives_its_images(page, colour_run, tmp_path):
         drop("empty")
         expect(page.locator("#drop-error")).to_contain_text("no image")
         drop("photos")
-        expect(page.locator("article .best .label")).to_have_text(["green"])
-        expect(page.locator("#drop-error")).to_be_empty()
+        expect(page.locator("article .best .label")).to_have_text(["green"] * len(EXTENSIONS))
+        expect(page.locator("#drop-error")).to_contain_text("image: notes.txt.")
+
+
+def test_after_a_swap_no_old_answer_shows_and_a_new_file_goes_first(page, model):
+    def files(colour, count):
+        return [{"name": "a.jpg", "mimeType": "image/jpeg", "buffer": picture(colour)}] * count
+
+    labels, held = page.locator(".best .label"), []
+    with on_thread(model) as (client, _):
+        page.goto(str(client.base_url))
+        page.set_input_files("#files", files("red", 12))
+        expect(labels).to_have_text(["red"] * 12)
+
+        page.route("**/predict", lambda route: held.append(route))
+        expect(page.locator("#model")).to_contain_text(rename(model, {0: "crimson"}).id)
+        assert labels.count() == 0
+
+        page.set_input_files("#files", files("green", 1))
+        for position in (0, 4):  # one of the four under way, and the one that takes its place
+            while len(held) <= position:
+                page.wait_for_timeout(10)
+            held[position].continue_()
+        expect(labels).to_have_text(["green", "crimson"])

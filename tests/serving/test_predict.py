@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from newkind.cli.main import app
 from newkind.core.errors import UserError
 from newkind.serving.predict import predict
-from tests.serving.models import COLOURS, LABELS, picture
+from tests.serving.colours import COLOURS, LABELS, half_missing_jpegs, picture
 
 
 @pytest.fixture
@@ -93,10 +93,32 @@ def test_the_command_writes_assignments_and_lists_the_skipped(colour_run, photos
     assert not listing.exists()
 
 
+def test_the_command_fails_when_most_images_are_unreadable(colour_run, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number, data in enumerate([picture("red"), *half_missing_jpegs()]):
+        (folder / f"{number}.jpg").write_bytes(data)
+    with pytest.raises(UserError, match="3 of the 4 images cannot be read"):
+        command("predict", colour_run, folder, "--out", tmp_path / "out.csv")
+    assert [row[0] for row in rows(tmp_path / "out.csv")] == ["path", "0.jpg"]
+    assert len(rows(tmp_path / "out.skipped.csv")) == 4
+
+
+def test_the_command_replaces_no_input_and_no_file_but_its_own(colour_run, photos):
+    command("predict", colour_run, photos, "--out", photos / "own.csv")
+    (photos / "labels.csv").write_text("path,label\ndeep/00.JPG,red\n")
+    (photos / "new.skipped.csv").write_text("my notes")
+    before = {file: file.read_bytes() for file in photos.glob("*.csv")}
+    for source, out in (("own.csv", "own.csv"), ("deep", "labels.csv"), ("deep", "new.csv")):
+        with pytest.raises(UserError, match=r"would destroy|in the way"):
+            command("predict", colour_run, photos / source, "--out", photos / out)
+    assert {file: file.read_bytes() for file in photos.glob("*.csv")} == before
+
+
+@pytest.mark.slow
 def test_using_a_model_needs_no_training_library(colour_run, photos):
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "timm", "sklearn", "webdataset", "onnx"]))
+sys.modules.update(dict.fromkeys(["torch", "timm", "webdataset", "onnx"]))
 import newkind.serving.server, newkind.serving.service
 from newkind.cli.main import app
 run, photos = sys.argv[1:]

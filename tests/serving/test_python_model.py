@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import newkind
-from tests.serving.models import COLOURS, LABELS, picture
+from tests.serving.colours import COLOURS, LABELS, picture
 
 
 @pytest.fixture(scope="module")

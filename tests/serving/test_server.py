@@ -16,22 +16,28 @@ import psutil
 import pytest
 
 from newkind.core.card import ModelCard
+from newkind.core.errors import UserError
 from newkind.core.model_folder import read_graph, write_model
 from newkind.serving.model import load_model
 from newkind.serving.process import LINES_A_MINUTE
-from tests.serving.models import picture
+from tests.serving.colours import picture
 from tests.serving.servers import (
     BENTOML,
     NEWKIND,
     assert_bentomls_client_works,
     by_command,
+    command,
     eventually,
+    listening,
     rename,
     status_of,
 )
 from tests.tiny import free_port
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these tests send POSIX signals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="these tests send POSIX signals"),
+]
 
 RED, BLUE = picture("red"), picture("new-002")
 WORKERS = 2
@@ -54,13 +60,27 @@ def test_it_is_ready_says_what_runs_and_listens_on_one_local_port(served):
     assert [served.client.get(path).status_code for path in ("/livez", "/readyz")] == [200, 200]
     info = served.client.get("/model").json()
     assert (info["provider"], info["precision"]) == ("CPUExecutionProvider", "fp32")
-    listening = {
-        tuple(connection.laddr)
-        for process in (psutil.Process(served.process.pid), *served.workers())
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    }
-    assert listening == {("127.0.0.1", served.client.port)}
+    assert listening(served.process.pid) == {("127.0.0.1", served.client.port)}
+
+
+def test_other_machines_are_let_in_only_with_a_token_or_its_waiver(model, monkeypatch):
+    started = []
+    monkeypatch.setattr(
+        "newkind.serving.bentoml_adapter.serve_http", lambda *_, **o: started.append(o)
+    )
+    monkeypatch.setattr("newkind.serving.server.tidy_logs", lambda: None)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    serve = ("serve", model, "--host", "0.0.0.0", "--port", 0)
+    for flags, message in (
+        ((), "needs a token"),
+        (("--token", " "), "empty"),
+        (("--token", "secret", "--no-token"), "remove one"),
+    ):
+        with pytest.raises(UserError, match=message):
+            command(*serve, *flags)
+    assert not started
+    command(*serve, "--no-token")
+    assert started[0]["host"] == "0.0.0.0" and os.environ["NEWKIND_NO_TOKEN"] == "True"
 
 
 def test_metrics_add_up_across_workers(served):

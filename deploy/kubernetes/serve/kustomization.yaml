@@ -1,3 +1,4 @@
+# kubectl create secret generic newkind --from-literal token=...
 # kubectl apply --kustomize deploy/kubernetes/serve
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

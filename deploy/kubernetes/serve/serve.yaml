@@ -24,11 +24,11 @@ spec:
       containers:
         - name: serve
           image: newkind-serve
-          args: [/data/runs/current/model, --device, cuda]
+          args: [/data/live, --device, cuda]
           env:
             - name: NEWKIND_TOKEN
               valueFrom:
-                secretKeyRef: {name: newkind, key: token, optional: true}
+                secretKeyRef: {name: newkind, key: token} # no pod starts without it
           ports:
             - {name: http, containerPort: 3000}
           resources:

@@ -2,15 +2,13 @@ import json
 import os
 import threading
 
-import boto3
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
 
 from newkind.core import storage
 from newkind.datasets.sources import find_images, scan
 from newkind.serving.loop import background
-from tests.serving.models import picture
+from tests.serving.colours import picture
 from tests.serving.servers import by_command, eventually, on_thread
 
 RED, WHITE = picture("red"), picture((255, 255, 255), "PNG")
@@ -46,6 +44,7 @@ def test_it_keeps_a_share_of_the_rest(colour_run, tmp_path):
     assert kept(tmp_path) == {RED}
 
 
+@pytest.mark.slow
 def test_replicas_stay_within_the_limit_by_deleting_only_their_oldest(colour_run, tmp_path):
     (theirs := tmp_path / "notes.txt").write_text("mine")
     os.utime(theirs, (0, 0))
@@ -61,6 +60,48 @@ def test_replicas_stay_within_the_limit_by_deleting_only_their_oldest(colour_run
     assert set(GREYS[-8:]) <= kept(tmp_path) <= set(GREYS[8:])
 
 
+def test_it_deletes_only_what_its_records_list(colour_run, tmp_path):
+    options = {"capture": str(tmp_path), "capture_bytes": 6000}
+    with on_thread(colour_run, **options) as (client, _):
+        client.predict(WHITE)
+        handled(client, 1)
+        [first] = tmp_path.glob("*.png")
+        theirs = [
+            tmp_path / f"{'a' * 32}.jpg",
+            tmp_path / f"{'b' * 32}.jpg",
+            tmp_path / f".answers/{'b' * 32}.json",
+            first.with_suffix(".txt"),
+            first.with_suffix(".webp"),
+        ]
+        for file in theirs:
+            file.write_text("{}")
+            os.utime(file, (0, 0))
+        client.predict(*GREYS[:12])
+        handled(client, 13)
+    assert not first.exists() and all(file.exists() for file in theirs)
+
+
+def test_it_is_private_and_knows_its_size_after_a_restart(colour_run, tmp_path):
+    folder = tmp_path / "capture"
+    with on_thread(colour_run, capture=str(folder)) as (client, _):
+        client.predict(WHITE)
+        handled(client, 1)
+        size = client.metric("capture_bytes")
+    assert {path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*"))} == {0}
+    with on_thread(colour_run, capture=str(folder)) as (client, _):
+        eventually(lambda: client.metric("capture_bytes") == size > 0, seconds=20)
+
+
+def test_the_boxes_of_several_requests_come_back_as_boxes(colour_run, tmp_path):
+    boxes = [[0, 0, 10, 10], [5, 5, 20, 30]]
+    with on_thread(colour_run, capture=str(tmp_path), capture_share=1) as (client, _):
+        for box in (*boxes, boxes[0]):
+            client.predict(RED, boxes=json.dumps([[box]]))
+        handled(client, 3)
+    [record] = tmp_path.glob(".answers/*")
+    assert [p["box"] for p in json.loads(record.read_text())["predictions"]] == boxes
+
+
 def test_a_stalled_and_then_full_disk_holds_up_no_request(colour_run, tmp_path, monkeypatch):
     writing, released = threading.Event(), threading.Event()
 
@@ -72,7 +113,7 @@ def test_a_stalled_and_then_full_disk_holds_up_no_request(colour_run, tmp_path, 
     monkeypatch.setattr(background, "MAX_WAITING", 2)
     with on_thread(colour_run, capture=str(tmp_path)) as (client, _):
         with monkeypatch.context() as patch:
-            patch.setattr(storage, "write", write)
+            patch.setattr(storage, "replacing", write)
             client.predict(WHITE)
             writing.wait()
             assert client.predict(*GREYS[:5]).status_code == 200
@@ -84,24 +125,30 @@ def test_a_stalled_and_then_full_disk_holds_up_no_request(colour_run, tmp_path, 
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def s3(monkeypatch):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "test")
-    boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="traffic")
-    yield "s3://traffic/kept"
+    client = boto3.client("s3", region_name="us-east-1")
+    client.create_bucket(Bucket="traffic")
+    yield client
     server.stop()
 
 
-def test_it_captures_to_an_object_store(colour_run, bucket, tmp_path):
+@pytest.mark.slow
+def test_it_captures_to_an_object_store(colour_run, s3, tmp_path):
     """In a process of its own, because fsspec keeps its connections."""
+    bucket = "s3://traffic/kept"
     limit = {"NEWKIND_CAPTURE_BYTES": "6000"}
     with by_command(colour_run, tmp_path / "log", "--capture", bucket, **limit) as served:
         served.client.predict(*GREYS[:8], GREYS[7])
         handled(served.client, 9)
         assert served.client.metric("captured_total", outcome="unfamiliar") == 8
-    objects = boto3.client("s3", region_name="us-east-1").list_objects_v2(Bucket="traffic")
+    objects = s3.list_objects_v2(Bucket="traffic")
     assert 3000 < sum(item["Size"] for item in objects["Contents"]) <= 6000

@@ -1,15 +1,17 @@
 import time
 
 import numpy as np
+import pytest
 
 from newkind.core.card import Calibration, ModelCard
 from newkind.serving.loop.promotion import promote
-from tests.serving.models import LABELS, picture
+from tests.serving.colours import LABELS, picture
 from tests.serving.servers import eventually, on_thread, rename
 
 IMAGES = [picture(label) for label in LABELS]
 
 
+@pytest.mark.slow
 def test_a_shadow_is_counted_and_never_heard(colour_run, model, tmp_path):
     (shadow := tmp_path / "shadow").mkdir()
     with on_thread(colour_run, shadow=shadow, shadow_share=1) as (client, _):
