@@ -40,6 +40,12 @@ OTHER_VALUES = {
     "prior_power": 0.0,
     "readout": False,
 }
+# On these easy pictures, `full` is confident and right from its first step.
+RECIPE_FOR = {
+    "alignment_threshold": "degcd",
+    "align_to_labels": "degcd",
+    "cluster_temperature": "cipr",
+}
 
 
 def test_every_key_is_listed():
@@ -56,12 +62,14 @@ def test_every_key_has_an_effect(quickly, shards, backbone, tmp_path):
         served = (tmp_path / name / "results/prototypes.npy").read_bytes()
         return [served, *(tensor.numpy().tobytes() for tensor in weights)]
 
-    cipr = {"objective.recipe": "cipr"}
-    usual, usual_cipr = learnt("usual", {}), learnt("cipr", cipr)
-    assert learnt("again", {}) == usual
+    usual = {
+        recipe: learnt(f"usual-{recipe}", {"objective.recipe": recipe})
+        for recipe in ("full", "cipr", "degcd")
+    }
+    assert learnt("again", {}) == usual["full"]
     idle = []
     for key, value in OTHER_VALUES.items():
-        base, before = (cipr, usual_cipr) if key == "cluster_temperature" else ({}, usual)
-        if learnt(key, base | {f"objective.{key}": value}) == before:
+        recipe = RECIPE_FOR.get(key, "full")
+        if learnt(key, {"objective.recipe": recipe, f"objective.{key}": value}) == usual[recipe]:
             idle.append(key)
     assert idle == []
