@@ -1,5 +1,6 @@
 """Commands that make shards."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,10 +14,51 @@ KeepGoing = Annotated[
     bool,
     typer.Option(
         "--keep-going",
-        help="Go on though over 5% of the images or a whole class cannot be read, or labels "
+        help="Go on though over 5% of the images or a whole class cannot be used, or labels "
         "differ only in case.",
     ),
 ]
+Unlabelled = Annotated[str | None, typer.Option(metavar="PATH", help=UNLABELLED)]
+MaxSide = Annotated[
+    int | None,
+    typer.Option(metavar="PIXELS", help="Store images with a longer side as smaller copies."),
+]
+
+
+@app.command()
+@with_reading()
+def inspect(
+    labelled: Labelled = None,
+    unlabelled: Unlabelled = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="For the contact sheets. Temporary if left out."),
+    ] = None,
+    max_side: MaxSide = None,
+    keep_going: KeepGoing = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Show how the inputs are read, with a contact sheet of each class. Writes no shards."""
+    from newkind.core.progress import log_to_stdout, progress
+    from newkind.datasets.inspection import inspect_inputs
+    from newkind.datasets.readers.entries import Reading
+
+    log_to_stdout()
+    with progress("Reading") as task:
+        inspection = inspect_inputs(
+            labelled,
+            unlabelled,
+            out,
+            reading=Reading.of(reading),
+            max_side=max_side,
+            keep_going=keep_going,
+            progress=task.update,
+        )
+    print(inspection.summary)
+    print(f"A contact sheet of each class is in {inspection.folder}")
+    if inspection.refusal:
+        raise inspection.refusal
 
 
 @app.command()
@@ -28,7 +70,7 @@ def pack(
         typer.Argument(metavar="[ROOT]", help="With --benchmark: its unpacked download."),
     ] = None,
     labelled: Labelled = None,
-    unlabelled: Annotated[str | None, typer.Option(metavar="PATH", help=UNLABELLED)] = None,
+    unlabelled: Unlabelled = None,
     benchmark: Annotated[
         str | None,
         typer.Option(
@@ -36,10 +78,7 @@ def pack(
             help="cifar10, cifar100, imagenet100, cub, scars, aircraft or herbarium19.",
         ),
     ] = None,
-    max_side: Annotated[
-        int | None,
-        typer.Option(metavar="PIXELS", help="Store images with a longer side as smaller copies."),
-    ] = None,
+    max_side: MaxSide = None,
     keep_going: KeepGoing = False,
     *,
     reading: dict[str, Any],
@@ -53,7 +92,7 @@ def pack(
 
     log_to_stdout()
     with progress("Packing") as task:
-        if benchmark and root and not (labelled or unlabelled):
+        if benchmark and root and not (labelled or unlabelled or reading):
             manifest = benchmark_sets.pack_benchmark(
                 benchmark, root, out, max_side=max_side, keep_going=keep_going, progress=task.update
             )
@@ -69,7 +108,8 @@ def pack(
             )
         else:
             raise UserError(
-                "Give either [--labelled PATH] --unlabelled PATH, or --benchmark NAME ROOT."
+                "Give either [--labelled PATH] --unlabelled PATH, or --benchmark NAME ROOT. A "
+                "benchmark takes none of the flags for reading the inputs."
             )
     print(summary(manifest, out))
     if benchmark:

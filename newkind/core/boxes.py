@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 _FRAGMENT = re.compile(r"(.+)#xywh=(\d+),(\d+),(\d+),(\d+)", re.DOTALL)
 
+Point = tuple[float, float]
+Corners = tuple[Point, Point, Point, Point]  # of a tilted rectangle, clockwise from its top left
+
 
 class Box(NamedTuple):
     """In pixels of the upright image, from its top left corner."""

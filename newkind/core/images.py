@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 from newkind.core import image_checks as checks
-from newkind.core.boxes import Box
+from newkind.core.boxes import Box, Corners
 from newkind.core.colour import mend_png_key, to_srgb
 from newkind.core.image_checks import JPEG_END, JPEG_START, MAX_PIXELS, ImageError, ImageTooLarge
 from newkind.core.levels import Levels, open_raster
@@ -156,6 +156,17 @@ def crop(image: Image.Image, box: Sequence[float]) -> Image.Image:
             f"{image.width} x {image.height} image"
         )
     return image.crop((inside.x, inside.y, inside.x + inside.width, inside.y + inside.height))
+
+
+def crop_turned(image: Image.Image, corners: Corners) -> Image.Image:
+    """The part of a decoded image that a tilted rectangle covers, turned upright."""
+    top_left, top_right, bottom_right, bottom_left = corners
+    size = (round(math.dist(top_left, top_right)), round(math.dist(top_left, bottom_left)))
+    checks.check_size(*size, MAX_PIXELS)
+    quad = (*top_left, *bottom_left, *bottom_right, *top_right)
+    return image.transform(
+        size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC, fillcolor=_PADDING
+    )
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Raster(NamedTuple):
     bands: int
     read: Callable[[], np.ndarray]  # [H, W, bands]
     alpha: bool = False  # the last band is declared as transparency
-    pages: bool = False  # there are more after the first
+    pages: bool = False  # another page of the same size follows, so it is no preview
     viewable: bool = True  # Pillow opens it
     orientation: int = 1
     nodata: float = math.nan
@@ -53,7 +53,9 @@ class Levels(BaseModel, frozen=True, allow_inf_nan=False):
     bands: Annotated[tuple[PositiveInt, ...], AfterValidator(_grey_or_colour)] = ()  # from 1
 
     def scale_of(self, dtype: np.dtype) -> Scale | None:
-        return None if dtype == np.uint8 else self.floats if dtype.kind == "f" else self.integers
+        if dtype == np.uint8:
+            return None
+        return self.floats if dtype.kind == "f" else self.integers
 
     def applies_to(self, raster: Raster) -> bool:
         return bool(self.bands or self.scale_of(raster.dtype) or not raster.viewable)
@@ -68,7 +70,8 @@ class Levels(BaseModel, frozen=True, allow_inf_nan=False):
 
     def render(self, raster: Raster) -> Image.Image:
         """In 8 bits: grey or RGB, with its transparency unless bands are chosen."""
-        values, bands = raster.read(), self.shown_bands(raster)
+        values = raster.read()
+        bands = self.shown_bands(raster)
         full = 1 if raster.dtype.kind == "f" else np.iinfo(raster.dtype).max
         black, white = self.scale_of(raster.dtype) or (0, full)
         planes = [_to_8_bits(values[..., band], black, white) for band in bands]
@@ -81,7 +84,8 @@ def open_raster(data: bytes, max_pixels: int, bands: tuple[int, ...] = ()) -> Ra
     """None for a file that can only be an ordinary picture. Pages count as bands if need be."""
     if data.startswith(_TIFF):
         return _open_tiff(data, max_pixels, max(bands, default=1))
-    if data.startswith(b"\x89PNG") and (count := _PNG_BANDS.get(data[25:26])):
+    if data.startswith(b"\x89PNG") and data[25:26] in _PNG_BANDS:
+        count = _PNG_BANDS[data[25:26]]
         deep = data[24] == 16
         if not deep and count < 4:
             return None
@@ -112,7 +116,8 @@ def _open_tiff(data: bytes, max_pixels: int, least_bands: int) -> Raster | None:
     import tifffile
 
     file = tifffile.TiffFile(io.BytesIO(data))
-    page, kinds = file.pages.first, tifffile.PHOTOMETRIC
+    page = file.pages.first
+    kinds = tifffile.PHOTOMETRIC
     if page.photometric not in (kinds.MINISBLACK, kinds.RGB) or page.bitspersample < 8:
         return None
     if page.dtype is None or page.dtype.kind not in "uif":
@@ -138,13 +143,16 @@ def _open_tiff(data: bytes, max_pixels: int, least_bands: int) -> Raster | None:
         except (ValueError, ImportError, NotImplementedError) as error:
             if "imagecodecs" not in str(error):
                 raise
-            raise ImageError("its compression needs `pip install imagecodecs`") from error
+            raise ImageError("its compression needs `pip install 'newkind[tiff]'`") from error
         values = np.moveaxis(values, [part.axes.index("Y"), part.axes.index("X")], [0, 1])
         return values.reshape(*values.shape[:2], -1)
 
     nodata = math.nan
     with suppress(ValueError):
         nodata = float(page.tags.valueof(_GDAL_NODATA, "nan"))
+    is_stack = False
+    with suppress(ValueError, IndexError):
+        is_stack = file.pages.is_multipage and file.pages[1].shape == page.shape
     alpha = bands in (2, 4) and tuple(page.extrasamples) in ((1,), (2,))
     grey_stack = page.photometric == kinds.MINISBLACK and bands - alpha > 1
     return Raster(
@@ -152,7 +160,7 @@ def _open_tiff(data: bytes, max_pixels: int, least_bands: int) -> Raster | None:
         bands,
         read,
         alpha=alpha,
-        pages=file.pages.is_multipage,
+        pages=is_stack,
         viewable=viewed is not None and not grey_stack,
         orientation=1 if by_pillow else page.tags.valueof(ExifTags.Base.Orientation, 1),
         nodata=nodata,

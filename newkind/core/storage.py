@@ -85,6 +85,24 @@ def join(location: str, name: str) -> str:
     return f"{location}/{name}" if is_remote(location) else str(Path(location, name))
 
 
+def as_prefix(folder: str) -> str:
+    """What the location of each file in `folder` starts with."""
+    return join(folder, "_").removesuffix("_")
+
+
+def parent(location: str) -> str:
+    """The folder that a file lies in. A URL keeps its query."""
+    if not is_remote(location):
+        return str(Path(location).parent)
+    address, mark, query = location.partition("?") if is_http(location) else (location, "", "")
+    return address.rpartition("/")[0] + mark + query
+
+
+def base_name(location: str) -> str:
+    """The last part of a location, for text that may be shared."""
+    return shown(location).rpartition("/")[2] if is_remote(location) else Path(location).name
+
+
 def shown(location: str) -> str:
     """The location without its secrets, for every name, message and file that we write.
 

@@ -12,12 +12,14 @@ import numpy as np
 from newkind.core import storage, tables
 from newkind.core.errors import UserError
 from newkind.datasets import benchmark_layouts as layouts
-from newkind.datasets import sources
-from newkind.datasets.inputs import Inputs, Item
+from newkind.datasets import shard_folder, shard_writer, sources
+from newkind.datasets.inputs import Inputs
+from newkind.datasets.items import Item
 from newkind.datasets.manifest import Manifest
 from newkind.datasets.packing import Progress, pack_inputs, shuffled_place
 
 TRUTH = "truth.csv"
+TRUTH_COLUMNS = ("path", "label", "original")
 LABELLED_SHARE = 0.5
 
 SPLITS: dict[str, Any] = json.loads(
@@ -77,14 +79,19 @@ def pack_benchmark(
     """Pack the benchmark whose download is unpacked in `root`, and write `truth.csv` beside it."""
     if name not in BENCHMARKS:
         raise UserError(f"There is no benchmark {name!r}. Choose from: {', '.join(BENCHMARKS)}.")
-    folder, out = _find(name, storage.resolve(root)), storage.resolve(out)
+    folder = _find(name, storage.resolve(root))
+    out = storage.resolve(out)
+    shard_writer.require_usable(max_side)
+    shard_folder.require_writable(out, [root], {TRUTH: TRUTH_COLUMNS})
+    shard_folder.require_own_shards(out)
     classes, pictures = _read(name, folder)
     labelled = labelled_positions([p.target for p in pictures], SPLITS[name]["old"])
 
     inputs = Inputs()
-    if (published := BENCHMARKS[name].images) not in (0, len(pictures)):
+    published = BENCHMARKS[name].images
+    if published not in (0, len(pictures)):
         inputs.notes.append(
-            f"{folder} has {len(pictures):,} training images and the published {name} has "
+            f"{folder.name} has {len(pictures):,} training images and the published {name} has "
             f"{published:,}, so this split and its scores are not the standard ones."
         )
     inputs.items = [_item(folder, pictures[at], classes[pictures[at].target]) for at in labelled]
@@ -102,7 +109,7 @@ def pack_benchmark(
         inputs, out, max_side=max_side, keep_going=keep_going, progress=progress, benchmark=name
     )
     with storage.replacing(storage.join(out, TRUTH)) as aside:
-        tables.write_table(aside, ["path", "label", "original"], truth)
+        tables.write_table(aside, TRUTH_COLUMNS, truth)
     return manifest
 
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.datasets import levels_survey, shard_writer
-from newkind.datasets.dataset import Dataset
-from newkind.datasets.inputs import Item, threads_for
+from newkind.datasets.items import Item, threads_for
 from newkind.datasets.manifest import Manifest
 from newkind.datasets.readers.entries import Reading
 from newkind.datasets.shard_index import UNLABELLED, Record, ShardIndex
@@ -30,21 +29,20 @@ def require_unchanged(
         pairs = []
         for record in ShardIndex.load(out, entry, details=True).records():
             label = None if record.label == UNLABELLED else manifest.classes[record.label]
-            if item := unpacked.pop((record.path, label), None):
+            item = unpacked.pop((record.path, label), None)
+            if item:
                 pairs.append((record, item))
             else:
                 removed.append(record)
-        regrouped += [i.path for r, i in pairs if r.traits.flags and r.group != i.group]
+        regrouped += [i.path for r, i in pairs if r.group != i.group]
         edited += shard_writer.edited(pairs, threads)
 
     # A file that is still broken was skipped then and would be now.
     waiting = list(unpacked.values())
-    if waiting and manifest.format_version == 1:  # whose decoder refused some that now open
-        skipped = dict(Dataset(out).skipped)
-        waiting = [item for item in waiting if item.path not in skipped]
     loaded = shard_writer.load_all(waiting, None, manifest.levels, threads)
     new = [(s.item.path, s.digest) for s in loaded if isinstance(s, shard_writer.Sample)]
-    gone, arrived = {record.digest for record in removed}, {digest for _, digest in new}
+    gone = {record.digest for record in removed}
+    arrived = {digest for _, digest in new}
     kinds = {
         "added": [path for path, digest in new if digest not in gone],
         "removed": [record.path for record in removed if record.digest not in arrived],
@@ -57,7 +55,8 @@ def require_unchanged(
         for kind, paths in kinds.items()
         if paths
     ]
-    if (before := manifest.shards[0].max_side) != max_side:
+    before = manifest.shards[0].max_side
+    if before != max_side:
         differences.append(f"the largest side stored was {before}, and is now {max_side}")
     if levels_survey.asked_for(reading, manifest.levels) != manifest.levels:
         differences.append("--scale or --bands is not what it was")

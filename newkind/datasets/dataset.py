@@ -16,10 +16,9 @@ import numpy as np
 from newkind.core import storage, tables
 from newkind.core.errors import UserError
 from newkind.core.parallel import ordered_map
-from newkind.datasets.manifest import SKIPPED, Manifest, NoShards, locate
+from newkind.datasets import signed_urls, sources
+from newkind.datasets.manifest import SKIPPED, Manifest, locate
 from newkind.datasets.shard_index import UNLABELLED, ShardIndex, hash64
-
-__all__ = ["Dataset", "NoShards", "Shard"]
 
 KEPT_INDEXES = 1024  # those of later shards are read again when they are needed
 
@@ -51,16 +50,22 @@ class Dataset:
         self.fingerprint = manifest.fingerprint
         self.notes = list(manifest.notes)
         self._starts = np.cumsum([0, *(entry.images for entry in manifest.shards)]).tolist()
+        signed = signed_urls.recall(self.fingerprint) if manifest.made_by == "index" else {}
         self.shards = tuple(
             Shard(
-                storage.shown(entry.file), start, stop, entry.sha256, locate(self.location, entry)
+                storage.shown(entry.file),
+                start,
+                stop,
+                entry.sha256,
+                signed.get(entry.index_sha256) or locate(self.location, entry),
             )
             for entry, (start, stop) in zip(manifest.shards, pairwise(self._starts), strict=True)
         )
-        self.digests, stored = np.empty(len(self), np.uint64), np.empty(len(self), np.int32)
+        self.digests = np.empty(len(self), np.uint64)
+        stored = np.empty(len(self), np.int32)
         self._indexes: list[ShardIndex] = []
-        load, threads = partial(ShardIndex.load, self.location), storage.threads_for(self.location)
-        indexes = ordered_map(load, manifest.shards, threads)
+        load = partial(ShardIndex.load, self.location)
+        indexes = ordered_map(load, manifest.shards, storage.threads_for(self.location))
         for shard, index in zip(self.shards, indexes, strict=True):
             self.digests[shard.start : shard.stop] = index.rows["digest"]
             stored[shard.start : shard.stop] = index.rows["label"]
@@ -86,6 +91,12 @@ class Dataset:
         shard, position = self.find(row)
         return self.index(shard).sources[position] or None
 
+    def has_stamp(self, row: int, file: Path) -> bool:
+        """Whether `file` has the size and times of the row's original. If not, compare digests."""
+        shard, position = self.find(row)
+        stamp = sources.stamp_at(file)
+        return bool(stamp) and hash64(stamp.encode()) == self.index(shard).rows["stamp"][position]
+
     @cached_property
     def skipped(self) -> list[tuple[str, str]]:
         """The path of each file that was left out, and why."""
@@ -106,13 +117,15 @@ class Dataset:
     def read(self, row: int) -> bytes:
         """The image file's bytes, checked. For scattered rows: training reads in sequence."""
         shard, position = self.find(row)
-        record, url = self.index(shard).rows[position], self.shards[shard].url
+        record = self.index(shard).rows[position]
+        url = self.shards[shard].url
         offset, size = int(record["offset"]), int(record["size"])
         with self.explaining(row):
             data = storage.read_range(url, offset, size)
             if data is None:
                 with _copies_lock:
-                    (copy := _whole_copy(url, self.shards[shard].sha256)).seek(offset)
+                    copy = _whole_copy(url, self.shards[shard].sha256)
+                    copy.seek(offset)
                     data = copy.read(size)
         if hash64(data) != record["checksum"]:
             _whole_copy.cache_clear()
@@ -141,7 +154,8 @@ class Dataset:
         except PermissionError as error:
             raise UserError(
                 f"No access to {storage.shown(self.shards[shard].url)}: "
-                f"{storage.describe(error)}. Check its permissions and your credentials."
+                f"{storage.describe(error)}. Check its permissions and your credentials. If it was "
+                "indexed by a signed URL, repeat the `newkind index` command on this machine."
             ) from error
 
     def find(self, row: int) -> tuple[int, int]:
@@ -153,7 +167,8 @@ class Dataset:
 
     def _check_size(self, shard: int) -> None:
         with self.explaining(self.shards[shard].start):
-            size, stated = storage.size(self.shards[shard].url), self.manifest.shards[shard].bytes
+            size = storage.size(self.shards[shard].url)
+        stated = self.manifest.shards[shard].bytes
         if size is not None and size != stated:
             problem = "is cut off" if size < stated else "has been altered"
             raise self._damaged(shard, f"{problem}: it has {size:,} bytes, not {stated:,}")

@@ -6,9 +6,9 @@ import itertools
 import os
 import re
 import tarfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,13 +19,22 @@ from newkind.core.errors import UserError
 from newkind.core.images import read_picture
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
-from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources, traits
+from newkind.datasets import (
+    audit,
+    levels_survey,
+    shard_folder,
+    shard_writer,
+    signed_urls,
+    sources,
+    traits,
+)
+from newkind.datasets.inputs import Inputs
 from newkind.datasets.manifest import Manifest, ShardEntry, locate
 from newkind.datasets.packing import Progress
+from newkind.datasets.problems import Broken, Cause, Problem, Skip
 from newkind.datasets.readers import labels, tar_samples
 from newkind.datasets.readers.entries import Reading
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, Record, ShardIndex, hash64
-from newkind.datasets.sources import Broken, Skip
 
 MAX_SHARDS = 1_000_000
 _THREADS = 4  # each holds one downloaded shard on disk
@@ -69,54 +78,88 @@ def index_shards(
     if not keys:
         raise UserError("Give some tar files to index.")
     reading = reading or Reading()
+    shard_folder.require_writable(out, keys)
     with shard_folder.claimed(out, "index") as previous:
         kept = [previous.levels] if previous else []
-        levels, notes = levels_survey.choose(_survey(next(iter(keys))), reading, kept)
+        levels, level_notes = _choose_levels(keys, reading, kept, keep_going)
         scans = []
         for scan in ordered_map(lambda url: _scan(url, keys[url], reading, levels), keys, _THREADS):
             scans.append(scan)
             if progress:
                 progress(len(scans), len(keys))
-        broken = [image for scan in scans for image in scan.broken]
-        texts = {text for scan in scans for _, text in scan.images}
-        class_of, label_notes = labels.classes_of(
-            texts | {image.label or "" for image in broken}, reading, keep_going
-        )
-        classes = sorted(set(filter(None, map(class_of.get, texts))))
-        if any(keys.values()) and texts and not any(class_of.values()):
+        _make_paths_unique(scans)
+        inputs = _settle_labels(scans, reading, keep_going)
+        classes = sorted({label for scan in scans for _, label in scan.images if label})
+        has_images = any(scan.images for scan in scans)
+        if any(keys.values()) and has_images and not (classes or any(i.label for i in inputs.lost)):
             raise UserError(
                 f"No sample has a label: a .cls file, or a .json with the field {label_key!r}. "
                 "Name the field with --label-key, or give the shards with --unlabelled."
             )
-        _make_paths_unique(scans)
-        numbers = {name: number for number, name in enumerate(classes)}
-        numbers = {text: numbers.get(class_of[text] or "", UNLABELLED) for text in texts}
-        indexed = [_save(out, scan, numbers) for scan in scans if scan.images]
-        broken = [image._replace(label=class_of[image.label or ""]) for image in broken]
-        skipped = audit.write_skipped(out, broken, (s for scan in scans for s in scan.left_out))
-        notes += label_notes + audit.check_losses(out, indexed, classes, broken, keep_going)
-        notes += audit.order_notes(indexed)
-        manifest = audit.describe(
-            indexed, classes, made_by="index", skipped=skipped, levels=levels, notes=notes
-        )
+
+        scans = [scan for scan in scans if scan.images]
+        indexed = [_save(out, scan, classes) for scan in scans]
+        indexes = [shard.contents for shard in indexed]
+        audit.write_skipped(out, inputs)
+        losses = audit.check_losses(out, indexes, classes, inputs.lost, keep_going)
+        inputs.notes += [*level_notes, *losses, *audit.order_notes(indexes)]
+        signed = {
+            shard.entry.index_sha256: scan.url
+            for shard, scan in zip(indexed, scans, strict=True)
+            if scan.url != storage.shown(scan.url)
+        }
+        if signed:
+            inputs.notes.append(
+                "The shards' tokens are not in the manifest. They are kept for this user on this "
+                "machine. On another, repeat the `newkind index` command."
+            )
+        contents = audit.count(indexes, classes, inputs, levels)
+        manifest = audit.manifest_of(indexed, classes, contents, made_by="index")
+        signed_urls.remember(manifest.fingerprint, signed)
         shard_folder.commit(out, manifest)
     return manifest
+
+
+def _settle_labels(scans: Sequence[_Scan], reading: Reading, keep_going: bool) -> Inputs:
+    """Give each image its class, or "", in place of its label's text. Return all else."""
+    broken = [image for scan in scans for image in scan.broken]
+    texts = {text for scan in scans for _, text in scan.images}
+    texts |= {image.label or "" for image in broken}
+    class_of, notes = labels.classes_of(texts, reading, keep_going)
+
+    copies: dict[int, list[tuple[str, str]]] = defaultdict(list)
+    for scan in scans:
+        scan.images = [(record, class_of[text] or "") for record, text in scan.images]
+        for record, label in scan.images:
+            if label:
+                copies[record.digest].append((record.path, label))
+    conflicts = {d: found for d, found in copies.items() if len({label for _, label in found}) > 1}
+    for scan in scans:
+        scan.images = [(r, "" if r.digest in conflicts else label) for r, label in scan.images]
+    return Inputs(
+        left_out=[skip for scan in scans for skip in scan.left_out],
+        lost=[image._replace(label=class_of[image.label or ""]) for image in broken],
+        notes=notes + labels.conflict_notes(list(conflicts.values())),
+    )
 
 
 def _expand(patterns: Sequence[str]) -> Iterator[str]:
     for pattern in patterns:
         if pattern.startswith("pipe:"):
-            raise UserError(f"{pattern!r} is a command. Give the shards' path or URL instead.")
+            raise UserError("`pipe:` is a command. Give the shards' path or URL instead.")
         try:
             names = [pattern] if Path(pattern).exists() else braceexpand(pattern, escape=False)
             locations = list(itertools.islice(names, MAX_SHARDS + 1))
         except ValueError as error:
-            raise UserError(f"Cannot expand {pattern!r}: {error}.") from error
+            raise UserError(f"Cannot expand {storage.shown(pattern)!r}: {error}.") from error
         if len(locations) > MAX_SHARDS:
-            raise UserError(f"{pattern!r} names more than the limit of {MAX_SHARDS:,} shards.")
+            raise UserError(
+                f"{storage.shown(pattern)!r} names more than the limit of {MAX_SHARDS:,} shards."
+            )
         for location in map(storage.resolve, locations):
-            if not (found := _tar_files(location)):
-                raise UserError(f"There is no .tar file at {location}. Check the path.")
+            found = _tar_files(location)
+            if not found:
+                raise UserError(f"There is no .tar file at {storage.shown(location)}. Check it.")
             yield from found
 
 
@@ -154,35 +197,65 @@ def _opened(url: str) -> Iterator[tuple[Path, list[tar_samples.Member]]]:
         raise UserError(f"Cannot read {name}: {storage.describe(error)}.") from error
 
 
-def _survey(url: str) -> Iterator[bytes]:
-    with _opened(url) as (_, members):
-        for member in levels_survey.sample((member.path, member) for member in members):
-            with suppress(ValueError):
-                yield member.content(sources.MAX_FILE_BYTES)
+def _choose_levels(
+    keys: Mapping[str, str | None],
+    reading: Reading,
+    kept: Sequence[Levels | None],
+    keep_going: bool,
+) -> tuple[Levels | None, list[str]]:
+    """From the first shard of each side."""
+
+    def read(member: tar_samples.Member) -> bytes | OSError:
+        try:
+            return member.content(sources.MAX_FILE_BYTES)
+        except ValueError as error:
+            return OSError(error)
+
+    sides: dict[str, dict[str, tar_samples.Member]] = {}
+    with ExitStack() as stack:
+        for url, label_key in keys.items():
+            side = "unlabelled" if label_key is None else "labelled"
+            if side not in sides:
+                _, members = stack.enter_context(_opened(url))
+                samples = (sample for sample in tar_samples.samples(members) if not sample.problem)
+                sides[side] = {sample.member.path: sample.member for sample in samples}
+        return levels_survey.choose(sides, read, 1, reading, kept, keep_going)
 
 
 def _scan(url: str, label_key: str | None, reading: Reading, levels: Levels | None) -> _Scan:
     with _opened(url) as (path, members):
         scan = _Scan(url, path.stat().st_size, shard_writer.sha256_of(path))
-        for member, label_files, skipped, lost in tar_samples.samples(members):
+        for member, label_files, problem in tar_samples.samples(members):
+            if problem and not problem.is_loss:
+                scan.left_out.append(Skip(member.path, problem))
+                continue
             label = ""
             try:
-                if skipped:
-                    scan.left_out.append(Skip(member.path, skipped))
-                    continue
                 if label_key is not None:
                     label = tar_samples.label(label_files, label_key, reading)
-                if lost:
-                    raise ValueError(lost)
-                data = member.content(sources.MAX_FILE_BYTES)
-                found = traits.measure(read_picture(data, traits.LEAST_SIDE, levels=levels))
+                if not problem:
+                    scan.images.append((_record_of(member, levels), label))
             except ValueError as error:
-                scan.broken.append(Broken(member.path, label, str(error)))
-                continue
-            checksum, offset = hash64(data), member.info.offset_data
-            record = Record(offset, len(data), UNLABELLED, checksum, checksum, 0, member.path, "")
-            scan.images.append((record._replace(traits=found), label))
+                problem = Problem(Cause.UNREADABLE, str(error))
+            if problem:
+                scan.broken.append(Broken(member.path, label, problem))
     return scan
+
+
+def _record_of(member: tar_samples.Member, levels: Levels | None) -> Record:
+    data = member.content(sources.MAX_FILE_BYTES)
+    checksum = hash64(data)
+    return Record(
+        offset=member.info.offset_data,
+        size=len(data),
+        label=UNLABELLED,
+        checksum=checksum,
+        digest=checksum,
+        stamp=0,
+        path=member.path,
+        source="",
+        traits=traits.measure(read_picture(data, traits.LEAST_SIDE, levels=levels)),
+    )
 
 
 def _make_paths_unique(scans: Sequence[_Scan]) -> None:
@@ -203,16 +276,17 @@ def _make_paths_unique(scans: Sequence[_Scan]) -> None:
             scan.images[at] = (record._replace(path=path), label)
 
 
-def _save(out: str, scan: _Scan, numbers: Mapping[str, int]) -> IndexedShard:
+def _save(out: str, scan: _Scan, classes: Sequence[str]) -> IndexedShard:
+    numbers = {"": UNLABELLED} | {name: number for number, name in enumerate(classes)}
     index = ShardIndex.of([record._replace(label=numbers[label]) for record, label in scan.images])
-    inside = storage.join(out, "_")[:-1]
+    file = storage.shown(scan.url)
+    inside = storage.as_prefix(storage.shown(out))
+    if file.startswith(inside):  # Relative, so that the folder can be moved or served.
+        file = Path(file.removeprefix(inside)).as_posix()
     entry = ShardEntry(
-        # Relative where it can be, so that the folder can be moved or served.
-        file=Path(scan.url.removeprefix(inside)).as_posix()
-        if scan.url.startswith(inside)
-        else scan.url,
+        file=file,
         images=len(scan.images),
-        labelled=sum(numbers[label] != UNLABELLED for _, label in scan.images),
+        labelled=sum(bool(label) for _, label in scan.images),
         bytes=scan.size,
         sha256=scan.sha256,
         index_sha256=index.save(out),

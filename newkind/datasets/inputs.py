@@ -2,39 +2,43 @@
 
 import functools
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
 
 from newkind.core import images, storage
-from newkind.core.boxes import Box, item_name
-from newkind.core.cpus import cpu_count
+from newkind.core.boxes import item_name, split_name
 from newkind.core.errors import UserError
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import sources
-from newkind.datasets.readers import archives, class_folders, finder, labels, layouts, regions
-from newkind.datasets.readers.entries import NO_BOX, Document, Entry, Reading
-from newkind.datasets.readers.layouts import Found
-from newkind.datasets.sources import Broken, Skip, Source
+from newkind.datasets.items import Item, threads_for, unsigned, with_two_labels, with_unique_paths
+from newkind.datasets.problems import Broken, Cause, Problem, Skip
+from newkind.datasets.readers import finder, labels, regions
+from newkind.datasets.readers.entries import Entry, Reading, flag_of
+from newkind.datasets.readers.folder import Found
+from newkind.datasets.readers.opening import Opener
+from newkind.datasets.sources import Listing, Source
 
-MAX_DECODING_THREADS = 8  # a 50-megapixel PNG takes 200 MB while it is checked
+IGNORED_SHOWN = 12
 
+# Flags that only some readers use, and what each is for. The others apply to every input.
+_READERS_FLAGS = {
+    "format": "chooses among the formats that recognise a folder",
+    "annotations": "reads the annotation files in a folder",
+    "class_depth": "is for class folders",
+    "path_column": "names a column of a table",
+    "label_column": "names a column or an attribute on the labelled side",
+    "group_column": "names a column of a table, or a field of COCO's images",
+    "box_columns": "names columns of a table",
+    "box_format": "is for the boxes in a table",
+    "images": "is for an annotation file",
+    "encoding": "is for annotation files and zip files",
+    "min_confidence": "is for items that have a score",
+    "accept_predictions": "is for labels that a model gave",
+}
 
-class Item(NamedTuple):
-    """An image to pack, or a box in one."""
-
-    path: str  # its name in every output
-    label: str | None
-    url: str
-    stamp: str = ""
-    secret: bool = False  # the url is not recorded: it gives away a class, or will not last
-    render: Callable[[], bytes] | None = None  # for an image that is not a file
-    group: str = ""
-    box: Box | None = None
+ImageSize = tuple[tuple[int, int], object]  # upright, and the EXIF orientation
 
 
 @dataclass
@@ -43,6 +47,7 @@ class Inputs:
     left_out: list[Skip] = field(default_factory=list)  # nothing to pack, so not counted as lost
     lost: list[Broken] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    how_read: list[str] = field(default_factory=list)  # lines for the summary
 
 
 @contextmanager
@@ -58,165 +63,194 @@ def collect(
 
     What comes from an archive can be read until the block ends.
     """
-    reading, inputs = reading or Reading(), Inputs()
-    labelled, unlabelled = (
-        None if s is None else storage.resolve(s) for s in (labelled, unlabelled)
-    )
-    exclude = [*exclude, *filter(None, (labelled, unlabelled))]
+    reading = reading or Reading()
+    labelled = None if labelled is None else storage.resolve(labelled)
+    unlabelled = None if unlabelled is None else storage.resolve(unlabelled)
     with ExitStack() as stack:
-        opener = _Opener(stack, reading, inputs, exclude)
-        pile = opener.read(unlabelled, labelled=False) if unlabelled else None
+        opener = Opener(stack, [*exclude, *filter(None, (labelled, unlabelled))])
+        inputs = Inputs()
+        known = pile = None
         if labelled:
-            known = opener.read(labelled, labelled=True, pile=unlabelled)
+            known = opener.read(labelled, reading, labelled=True, pile=unlabelled)
+            inputs.how_read += _describe("Labelled", labelled, known)
+        if unlabelled:
+            pile = opener.read(unlabelled, _for_the_pile(reading, known), labelled=False)
+            inputs.how_read += _describe("Unlabelled", unlabelled, pile)
+        inputs.lost += opener.lost
+        _require_flags_used(reading, [side for side in (known, pile) if side], inputs.how_read)
+
+        if known and labelled:
             _add_labelled(inputs, known, labelled, reading, keep_going)
-            same = unlabelled and _identity(labelled) == _identity(unlabelled)
-            if same and known.by_folder and all(item.label for item in inputs.items):
+            is_one_folder = known.by_folder and _identity(labelled) == _identity(unlabelled or "/")
+            if is_one_folder and all(item.label for item in inputs.items):
                 raise UserError(
-                    f"--labelled and --unlabelled are both {labelled}. Give two folders; one may "
-                    "lie inside the other."
+                    f"--labelled and --unlabelled are both {storage.shown(labelled)}. Give two "
+                    "folders; one may lie inside the other."
                 )
+            _unlabel_conflicts(inputs)
         if pile and unlabelled:
             _add_pile(inputs, pile, unlabelled)
-        _make_paths_unique(inputs.items)
-        inputs.items = [i._replace(secret=True) if opener.made(i.url) else i for i in inputs.items]
+
+        inputs.items = [
+            item._replace(secret=opener.is_temporary(item.url))
+            for item in with_unique_paths(inputs.items)
+        ]
         inputs.left_out = list(dict.fromkeys(inputs.left_out))
         inputs.lost = list(dict.fromkeys(inputs.lost))
         yield inputs
 
 
-def threads_for(urls: Sequence[str]) -> int:
-    if any(map(storage.is_remote, urls)):
-        return storage.REMOTE_THREADS
-    return min(cpu_count(), MAX_DECODING_THREADS)
+def read_classes(location: str) -> dict[str, str]:
+    """Each item's name and class, for a truth to score against. No class name is doubted."""
+    reading = Reading()
+    with ExitStack() as stack:
+        found = Opener(stack, ()).read(storage.resolve(location), reading, labelled=True)
+        items = _items(Inputs(), found)
+    classes = {
+        i.path: i.label for i in items if i.label and not labels.is_no_label(i.label, reading)
+    }
+    if not classes:
+        raise _nothing_labelled(Inputs(), location)
+    return classes
 
 
-class _Opener:
-    """Reads a folder, an archive or an annotation file."""
+def may_have_boxes(listing: Listing) -> bool:
+    """Whether `collect` could find more in this folder than its whole images."""
+    extensions = {sources.extension(skip.path) for skip in listing.others}
+    return bool(listing.answers or extensions & sources.ANNOTATION_EXTENSIONS)
 
-    def __init__(
-        self, stack: ExitStack, reading: Reading, inputs: Inputs, exclude: list[str]
-    ) -> None:
-        self._stack, self._reading, self._inputs, self._exclude = stack, reading, inputs, exclude
-        self._unpacked: dict[str, str] = {}
 
-    def made(self, url: str) -> bool:
-        return url.startswith(tuple(self._unpacked.values()))
+def _for_the_pile(reading: Reading, known: Found | None) -> Reading:
+    """--images is for the labelled file if that can use it, and otherwise for the pile's."""
+    if known and "images" in known.usage.flags:
+        return reading.model_copy(update={"images": None})
+    return reading
 
-    def read(self, location: str, *, labelled: bool, pile: str | None = None) -> Found:
-        found = self._read(location, labelled, pile if pile and Path(pile).is_dir() else None)
-        if not self._reading.boxes:
-            found.entries = [(_whole_image(entry), file) for entry, file in found.entries]
-        return found
 
-    def _read(self, location: str, labelled: bool, pile: str | None) -> Found:
-        exclude = [other for other in self._exclude if other != location]
-        name, remote = storage.shown(location), storage.is_remote(location)
-        if not remote and not Path(location).exists():
-            raise UserError(
-                f"{location} does not exist. Give a folder of images, an archive, or a table such "
-                f"as a CSV file with the columns path{',label' * labelled}."
+def _describe(side: str, location: str, found: Found) -> list[str]:
+    lines = [f"{side}: {storage.base_name(location)}, read as {found.how}."]
+    usage = found.usage
+    if usage.columns:
+        used = "; ".join(f"{role} = {titles}" for role, titles in usage.columns.items())
+        lines.append(f"  Used: {used}.")
+    if usage.ignored:
+        ignored = sorted(usage.ignored)
+        more = f" and {len(ignored) - IGNORED_SHOWN:,} more" if len(ignored) > IGNORED_SHOWN else ""
+        lines.append(f"  Ignored: {', '.join(ignored[:IGNORED_SHOWN])}{more}.")
+    return lines + [f"  {remark}" for remark in sorted(usage.remarks)]
+
+
+def _require_flags_used(reading: Reading, sides: Sequence[Found], how_read: list[str]) -> None:
+    used = {flag for side in sides for flag in side.usage.flags}
+    for name, purpose in _READERS_FLAGS.items():
+        value = getattr(reading, name)
+        is_given = value is not None and value is not False and value not in ((), [])
+        if is_given and name not in used:
+            problem = (
+                f"{flag_of(name)} {purpose}, and nothing in these inputs fits it. Correct it, or "
+                "leave it out. This is what was found:"
             )
-        if archives.NAME.fullmatch(name) and not Path(location).is_dir():
-            return self._read_archive(location, labelled)
-        if Path(location).is_file() or (remote and sources.extension(name) in layouts.READERS):
-            if sources.extension(name) in images.EXTENSIONS:
-                raise UserError(f"{name} is one image. Give its folder.")
-            return layouts.read_file(Document(location, labelled), self._reading, pile, exclude)
-        return self._read_folder(location, labelled, exclude)
-
-    def _read_folder(self, root: str, labelled: bool, exclude: Sequence[str]) -> Found:
-        read = layouts.read_labelled_folder if labelled else layouts.read_pile_folder
-        listing = sources.scan(root, exclude)
-        other_side = {url.removeprefix(storage.join(root, "_")[:-1]) for url in exclude}
-        listing.others = [skip for skip in listing.others if skip.path not in other_side]
-        return read(root, listing, self._reading)
-
-    def _read_archive(self, location: str, labelled: bool) -> Found:
-        root = str(archives.inside_wrapper(Path(self._unpack(location)), labelled=labelled))
-
-        def said(text: str) -> str:
-            return text.replace(root, storage.shown(location))
-
-        try:
-            found = self._read_folder(root, labelled, ())
-        except UserError as error:
-            raise UserError(said(str(error))) from error
-        found.notes = list(map(said, found.notes))
-        found.entries = [
-            (e._replace(where=said(e.where), skipped=said(e.skipped), lost=said(e.lost)), file)
-            for e, file in found.entries
-        ]
-        return found
-
-    def _unpack(self, location: str) -> str:
-        if location not in self._unpacked:
-            folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="newkind-"))
-            self._inputs.lost += archives.unpack(location, Path(folder), self._reading.encoding)
-            self._unpacked[location] = folder
-        return self._unpacked[location]
+            raise UserError("\n".join([problem, *how_read]))
 
 
 def _add_labelled(
     inputs: Inputs, found: Found, location: str, reading: Reading, keep_going: bool
 ) -> None:
-    texts = {entry.label for entry, _ in found.entries}
+    texts = {entry.label for entry, _ in found.entries if not _is_skipped(entry)}
     classes, notes = labels.classes_of(texts, reading, keep_going)
-    entries = []
-    for entry, file in found.entries:
-        label = classes.get(entry.label) or ""
-        if not (label or found.by_folder or entry.skipped or entry.lost):
-            entry = entry._replace(skipped=f"no label on {entry.where}")
-        entries.append((entry._replace(label=label), file))
-    inputs.items += _items(inputs, found, entries)
+    for at, (entry, file) in enumerate(found.entries):
+        entry = entry._replace(label=classes.get(entry.label) or "")
+        if not (entry.label or entry.problem or found.by_folder):
+            entry = entry.failing(Cause.NO_LABEL, f"no label on {entry.where}")
+        found.entries[at] = (entry, file)
+    inputs.items += _items(inputs, found)
     if not any(item.label for item in inputs.items):
-        if lost := next(iter(inputs.lost), None):
-            raise UserError(
-                f"There is no usable labelled image in {storage.shown(location)}. For example "
-                f"{lost.path!r}: {lost.reason}. If the images lie elsewhere, give --images."
-            )
-        raise UserError(
-            f"There is no labelled image in {storage.shown(location)}. Put each class's images in "
-            "a subfolder named after it (cat/1.jpg, dog/2.jpg), or give a CSV file with the "
-            "columns path,label. To start with no labels, leave --labelled out."
-        )
+        raise _nothing_labelled(inputs, location)
+
     inputs.notes += notes
-    if pile := [item.path for item in inputs.items if item.label is None]:
+    classless = [item.path for item in inputs.items if item.label is None]
+    if classless:
         inputs.notes.append(
-            f"{len(pile):,} images in the labelled folder have no class, such as {pile[0]!r}. "
-            "They join the unlabelled ones."
+            f"Images in the labelled folder that have no class: {len(classless):,}, such as "
+            f"{classless[0]!r}. They join the unlabelled ones."
         )
-    if found.by_folder:
-        inputs.notes += class_folders.doubts([(i.path, i.label) for i in inputs.items if i.label])
+
+
+def _nothing_labelled(inputs: Inputs, location: str) -> UserError:
+    name = storage.shown(location)
+    if inputs.lost:
+        first = inputs.lost[0]
+        is_missing = first.problem.cause is Cause.MISSING
+        advice = "If the images lie elsewhere, give --images" if is_missing else "Mend the file"
+        return UserError(
+            f"There is no usable labelled image in {name}. For example {first.path!r}: "
+            f"{first.reason}. {advice}."
+        )
+    if any(skip.problem.cause is Cause.PREDICTION for skip in inputs.left_out):
+        return UserError(
+            f"The classes in {name} are a model's predictions, and no person has checked them. To "
+            "learn from them all the same, add --accept-predictions with the least confidence to "
+            "take, such as 0.9, or 0 for all."
+        )
+    return UserError(
+        f"There is no labelled image in {name}: it has no class folders, and no table, COCO, YOLO, "
+        "VOC, CVAT, LabelMe or Label Studio file with labels. Put each class's images in a "
+        "subfolder named after it (cat/1.jpg, dog/2.jpg), or give a CSV file with the columns "
+        "path,label. To start with no labels, leave --labelled out."
+    )
+
+
+def _unlabel_conflicts(inputs: Inputs) -> None:
+    """One of a picture's two labels is wrong, and only a person knows which."""
+    conflicts = with_two_labels(inputs.items)
+    if not conflicts:
+        return
+    doubted = {item for conflict in conflicts for item in conflict}
+    items = (item._replace(label=None) if item in doubted else item for item in inputs.items)
+    inputs.items = list({(item.url, item.label, item.box): item for item in items}.values())
+    notes = labels.conflict_notes([[(i.path, i.label or "") for i in c] for c in conflicts])
+    if not any(item.label for item in inputs.items):
+        raise UserError(f"Every labelled image has two labels. Keep one for each. {notes[0]}")
+    inputs.notes += notes
 
 
 def _add_pile(inputs: Inputs, found: Found, location: str) -> None:
     """The labelled side may name files or boxes of the pile. Those are not unlabelled."""
-    folder = functools.cache(_identity)
+    real_folder = functools.cache(_identity)
 
-    def place(url: str) -> tuple[str, str]:
-        parent, name = os.path.split(url)
-        return folder(parent), name
+    def file_of(item: Item) -> tuple[str, str]:
+        parent, name = os.path.split(unsigned(item.url))
+        return real_folder(parent), name
 
-    no_label = len(inputs.left_out)
-    pile = _items(inputs, found, [(e._replace(label=""), f) for e, f in found.entries])
-    listed = {(place(item.url), box) for item in inputs.items for box in (item.box, None)}
-    rest = [item for item in pile if (place(item.url), item.box) not in listed]
-    if both := [item.path for item in pile if (place(item.url), item.box) in listed]:
+    skips_of_labelled = inputs.left_out
+    inputs.left_out = []
+    pile = _items(inputs, found)
+    skips_of_pile = inputs.left_out
+    # A labelled box also takes its whole image out of the pile.
+    taken = {(file_of(item), box): item for item in inputs.items for box in (item.box, None)}
+    rest = [item for item in pile if (file_of(item), item.box) not in taken]
+    twins = [taken.get((file_of(item), item.box)) for item in pile]
+    both = [twin.path for twin in twins if twin and twin.label]
+    if both:
         inputs.notes.append(
-            f"{len(both):,} of the labelled files lie among the unlabelled ones, such as "
+            f"Labelled files that lie among the unlabelled ones: {len(both):,}, such as "
             f"{both[0]!r}. They count as labelled only."
         )
         # A row without a label is then simply an unlabelled image.
-        names = {item.path.partition("#xywh=")[0] for item in rest}
-        inputs.left_out[:no_label] = [s for s in inputs.left_out[:no_label] if s.path not in names]
+        names = {split_name(item.path)[0] for item in rest}
+        skips_of_labelled = [skip for skip in skips_of_labelled if skip.path not in names]
+    inputs.left_out = skips_of_labelled + skips_of_pile
+
     if not rest and not inputs.lost and all(item.label for item in inputs.items):
-        other = inputs.left_out[no_label:] if not both else []
-        only = f", only files such as {other[0].path!r} ({other[0].reason})" if other else ""
+        only = ""
+        if skips_of_pile and not both:
+            only = f", only files such as {skips_of_pile[0].path!r} ({skips_of_pile[0].reason})"
         raise UserError(
             f"There is no unlabelled image in {storage.shown(location)}{only}. Give a folder of "
             "images to sort."
         )
-    if len({any(item.box for item in side) for side in (inputs.items, rest) if side}) > 1:
+    has_boxes = {any(item.box for item in side) for side in (inputs.items, rest) if side}
+    if len(has_boxes) > 1:
         inputs.notes.append(
             "One side has boxes and the other whole images. They compare well only if each whole "
             "image is framed as closely as a box."
@@ -224,59 +258,76 @@ def _add_pile(inputs: Inputs, found: Found, location: str) -> None:
     inputs.items += rest
 
 
-def _items(inputs: Inputs, found: Found, entries: list[tuple[Entry, Source | str]]) -> list[Item]:
+def _items(inputs: Inputs, found: Found) -> list[Item]:
     """An item for each entry that can be packed. Each of the others is recorded in `inputs`."""
-    urls = list({f.url: None for entry, f in entries if entry.region and isinstance(f, Source)})
-    sizes = dict(zip(urls, ordered_map(_size, urls, threads_for(urls)), strict=True))
+    sizes = _sizes_of_boxed_images(found)
     items: dict[tuple, Item] = {}
-    for entry, file in entries:
-        path = file.path if isinstance(file, Source) else finder.portable(entry.file)
-        label, problem, box = entry.label or None, entry.lost, None
-        if isinstance(file, str):
-            problem = problem or file
-        elif entry.region and not problem:
-            size = sizes[file.url]
-            placed = size if isinstance(size, str) else regions.place(entry.region, *size)
-            problem, box = (placed, None) if isinstance(placed, str) else ("", placed)
-        if entry.skipped:
-            inputs.left_out.append(Skip(path, entry.skipped))
-        elif problem or isinstance(file, str):
-            inputs.lost.append(Broken(path, label, problem))
+    for entry, file in found.entries:
+        item = _item(entry, file, sizes)
+        if isinstance(item, Item):
+            items.setdefault((unsigned(item.url), item.label, item.box), item)
+            continue
+        path = file.path if isinstance(file, Source) else finder.name_of(entry.file)
+        if item.is_loss:
+            inputs.lost.append(Broken(path, entry.label or None, item))
         else:
-            item = Item(item_name(path, box), label, *file[1:], group=entry.group, box=box)
-            items.setdefault((file.url, label, box), item)
-    unread = sources.unread_pictures(found.others, (item.path for item in items.values()))
+            inputs.left_out.append(Skip(path, item))
+
+    unread = sources.unread_pictures(
+        (skip.path for skip in found.others), (item.path for item in items.values())
+    )
     for skip in found.others:
         if skip.path in unread:
             inputs.lost.append(Broken(skip.path, None, sources.UNREAD_FORMAT))
         else:
             inputs.left_out.append(skip)
-    inputs.notes += found.notes
+    tilted = sum(item.corners is not None for item in items.values())
+    if tilted:
+        inputs.notes.append(
+            f"Rotated boxes: {tilted:,}. Each is cut out turned, and named by the upright box "
+            "around it."
+        )
     return list(items.values())
 
 
-def _whole_image(entry: Entry) -> Entry:
-    skipped = "" if entry.skipped.startswith(NO_BOX) else entry.skipped
-    return entry._replace(region=None, skipped=skipped)
+def _item(
+    entry: Entry, file: Source | Problem, sizes: dict[str, ImageSize | Problem]
+) -> Item | Problem:
+    if entry.problem:
+        return entry.problem
+    if isinstance(file, Problem):
+        return file
+    label = entry.label or None
+    item = Item(file.path, label, file.url, file.stamp, group=entry.group, columns=entry.columns)
+    if entry.region is None:
+        return item
+
+    size = sizes[file.url]
+    placed = size if isinstance(size, Problem) else regions.place(entry.region, *size)
+    if isinstance(placed, Problem):
+        return placed
+    name = item_name(file.path, placed.box)
+    return item._replace(path=name, box=placed.box, corners=placed.corners)
 
 
-def _size(url: str) -> tuple[tuple[int, int], object] | str:
+def _sizes_of_boxed_images(found: Found) -> dict[str, ImageSize | Problem]:
+    boxed = (file for entry, file in found.entries if entry.region and not entry.problem)
+    urls = list(dict.fromkeys(file.url for file in boxed if isinstance(file, Source)))
+    return dict(zip(urls, ordered_map(_size, urls, threads_for(urls)), strict=True))
+
+
+def _size(url: str) -> ImageSize | Problem:
     data = sources.read(url)
     if isinstance(data, OSError):
-        return sources.reason_for(data)
+        return sources.problem_for(data)
     try:
         return images.upright_size(data, Levels())
     except images.ImageError as error:
-        return str(error)
+        return Problem(Cause.UNREADABLE, str(error))
 
 
-def _make_paths_unique(items: list[Item]) -> None:
-    """Two files may come to one name from two folders. The later then goes by its location."""
-    urls: dict[tuple[str, str | None], str] = {}
-    for at, item in enumerate(items):
-        if urls.setdefault((item.path, item.label), item.url) != item.url:
-            side = "unlabelled" if item.label is None else "labelled"
-            items[at] = item._replace(path=f"{side}/{item.path}")
+def _is_skipped(entry: Entry) -> bool:
+    return entry.problem is not None and not entry.problem.is_loss
 
 
 def _identity(location: str) -> str:

@@ -13,6 +13,7 @@ from newkind.core.versions import parse_versioned
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.csv"
+SKIPPED_COLUMNS = ("path", "reason")
 
 _SHA256 = r"^[0-9a-f]{64}$"
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
@@ -38,20 +39,27 @@ class ShardEntry(BaseModel, frozen=True):
         return index_file(self.index_sha256)
 
 
-class Manifest(BaseModel, frozen=True):
+class Contents(BaseModel, frozen=True):
+    """What was found in the inputs."""
+
+    labelled: int
+    unlabelled: int
+    skipped: int
+    skipped_by_cause: dict[str, int] = Field(default_factory=dict)
+    class_sizes: dict[str, int] = Field(default_factory=dict)
+    boxes: int = 0  # how many of the rows
+    levels: Levels | None = None  # for `Preprocessing`
+    how_read: tuple[str, ...] = ()  # each side's format and columns, as the summary prints them
+    notes: tuple[str, ...] = ()
+
+
+class Manifest(Contents, frozen=True):
     format_version: int = FORMAT_VERSION
     made_by: Literal["pack", "index"]
     benchmark: str | None = None
     fingerprint: str
-    labelled: int
-    unlabelled: int
-    skipped: int
     # Label numbers point into this. It only ever grows, since old shards hold those numbers.
     classes: tuple[str, ...]
-    class_sizes: dict[str, int] = Field(default_factory=dict)
-    boxes: int = 0  # how many of the rows
-    levels: Levels | None = None  # for `Preprocessing`
-    notes: tuple[str, ...] = ()
     shards: tuple[ShardEntry, ...] = Field(min_length=1)
 
     @classmethod
@@ -94,7 +102,8 @@ def locate(location: str, entry: ShardEntry) -> str:
         url = storage.join(location, entry.file)
     if not allowed:
         raise UserError(
-            f"The manifest at {storage.shown(location)} names the shard {entry.file!r}, which is "
-            "neither beside it nor on HTTP or an object store. Index the shards where they lie."
+            f"The manifest at {storage.shown(location)} names the shard "
+            f"{storage.shown(entry.file)!r}, which is neither beside it nor on HTTP or an object "
+            "store. Index the shards where they lie."
         )
     return url

@@ -5,29 +5,25 @@ wanted and unchanged, and write the other images to new shards.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from newkind.core import storage
 from newkind.core.boxes import split_name
-from newkind.core.errors import UserError
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
-from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, sources, traits
-from newkind.datasets.changes import Changed, require_unchanged
-from newkind.datasets.inputs import Inputs, Item, collect, threads_for
+from newkind.datasets import audit, levels_survey, shard_folder, shard_writer, traits
+from newkind.datasets.changes import require_unchanged
+from newkind.datasets.inputs import Inputs, collect
+from newkind.datasets.items import Item, threads_for
 from newkind.datasets.manifest import Manifest, NoShards, ShardEntry
+from newkind.datasets.problems import Broken
 from newkind.datasets.readers.entries import Reading
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, ShardIndex
 from newkind.datasets.shard_writer import SHARD_IMAGES, Sample
-from newkind.datasets.sources import Broken
-
-__all__ = ["Changed", "Progress", "pack", "pack_inputs"]
 
 Progress = Callable[[int, int], None]  # images done, images in all
-
-MIN_MAX_SIDE = 32
 
 
 def pack(
@@ -57,15 +53,18 @@ def pack(
         frozen: leave finished shards as they are, and raise `Changed` if the images differ.
         exclude: folders inside the inputs that are not input. `out` is always one.
     """
-    out, reading = storage.resolve(out), reading or Reading()
-    levels_survey.asked_for(reading, None)  # so that a slip shows before any listing
+    out = storage.resolve(out)
+    reading = reading or Reading()
+    # Mistakes in the arguments show before any listing.
+    levels_survey.asked_for(reading, None)
+    shard_writer.require_usable(max_side)
+    shard_folder.require_writable(out, [labelled, unlabelled])
+    shard_folder.require_own_shards(out, [labelled, unlabelled])
+
     packed = None
     if frozen:
         with suppress(NoShards):
             packed = Manifest.load(out)
-    if packed and packed.format_version == 1:  # which took every folder and cell for a class
-        plainly = {"classes": packed.classes, "boxes": False, "annotations": False}
-        reading = reading.model_copy(update=plainly)
     with collect(
         None if labelled is None else str(labelled),
         str(unlabelled),
@@ -99,17 +98,14 @@ def pack_inputs(
     progress: Progress | None = None,
     benchmark: str | None = None,
 ) -> Manifest:
-    if max_side is not None and max_side < MIN_MAX_SIDE:
-        raise UserError(f"--max-side is {max_side}. Give {MIN_MAX_SIDE} or more, or leave it out.")
+    """Pack items that are listed already. The caller has checked that `out` may be written."""
     with shard_folder.claimed(out, "pack") as previous:
         known = previous.classes if previous else ()
         labels = {item.label for item in inputs.items if item.label is not None}
         classes = [*known, *sorted(labels - set(known))]
-        urls = levels_survey.sample((split_name(i.path)[0], i.url) for i in inputs.items if i.url)
-        levels, level_notes = levels_survey.choose(
-            ordered_map(sources.read, urls, threads_for(urls)),
-            reading or Reading(),
-            [levels] if levels else [previous.levels] if previous else [],
+        kept = [previous.levels] if previous else []
+        levels, level_notes = levels_survey.for_items(
+            inputs.items, reading or Reading(), [levels] if levels else kept, keep_going
         )
         packer = _Packer(out, inputs.items, classes, max_side, levels, progress)
         packer.reuse(shard_folder.existing_entries(out, previous))
@@ -117,20 +113,25 @@ def pack_inputs(
         packer.write("unlabelled", shard_images)
 
         shards = sorted(packer.shards, key=lambda shard: shard.entry.file)
-        broken = [*packer.broken, *inputs.lost]
-        skipped = audit.write_skipped(out, broken, inputs.left_out)
-        losses = audit.check_losses(out, shards, classes, broken, keep_going)
-        manifest = audit.describe(
-            shards,
-            classes,
-            made_by="pack",
-            benchmark=benchmark,
-            skipped=skipped,
-            levels=levels,
-            notes=[*losses, *inputs.notes, *level_notes],
-        )
+        indexes = [shard.contents for shard in shards]
+        inputs.lost += packer.broken
+        audit.write_skipped(out, inputs)
+        losses = audit.check_losses(out, indexes, classes, inputs.lost, keep_going)
+        inputs.notes = [*losses, *inputs.notes, *level_notes]
+        contents = audit.count(indexes, classes, inputs, levels)
+        manifest = audit.manifest_of(shards, classes, contents, made_by="pack", benchmark=benchmark)
         shard_folder.commit(out, manifest)
     return manifest
+
+
+def in_packing_order(items: Iterable[Item]) -> list[Item]:
+    """Shuffled, the labelled first. An image's boxes stay together, so that it is decoded once."""
+
+    def place(item: Item) -> tuple:
+        image = split_name(item.path)[0]
+        return item.label is None, shuffled_place(image), item.path, item.label
+
+    return sorted(items, key=place)
 
 
 def shuffled_place(path: str) -> bytes:
@@ -150,14 +151,17 @@ class _Packer:
     ) -> None:
         self.shards: list[IndexedShard] = []
         self.broken: list[Broken] = []
-        self._out, self._progress = out, progress
-        self._max_side, self._levels = max_side, levels
+        self._out = out
+        self._progress = progress
+        self._max_side = max_side
+        self._levels = levels
         self._numbers: Mapping[str | None, int] = {
             None: UNLABELLED,
             **{label: number for number, label in enumerate(classes)},
         }
         self._waiting = {(item.path, self._numbers[item.label]): item for item in items}
-        self._done, self._total = 0, len(self._waiting)
+        self._done = 0
+        self._total = len(self._waiting)
         self._next_id = 0
         self._next_shard = {"labelled": 0, "unlabelled": 0}
         self._threads = threads_for([item.url for item in items])
@@ -177,9 +181,10 @@ class _Packer:
                 self._keep_if_current(shard)
 
     def write(self, kind: str, shard_images: int) -> None:
-        items = [i for i in self._waiting.values() if (i.label is None) == (kind == "unlabelled")]
-        # The boxes of an image stay together, so that it is decoded once.
-        items.sort(key=lambda i: (shuffled_place(split_name(i.path)[0]), i.path, i.label))
+        wants_pile = kind == "unlabelled"
+        items = in_packing_order(
+            i for i in self._waiting.values() if (i.label is None) == wants_pile
+        )
         for samples in shard_writer.split(self._load(items), shard_images):
             shard = shard_writer.write_shard(
                 self._out,
@@ -208,6 +213,7 @@ class _Packer:
                 stamp=shard_writer.stamp_of(item),
                 source=shard_writer.source_of(item),
                 group=item.group,
+                columns=item.columns,
             )
             for record, item in pairs
         ]

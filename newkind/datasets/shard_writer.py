@@ -11,11 +11,13 @@ from typing import NamedTuple
 from PIL import Image
 
 from newkind.core import images, storage
+from newkind.core.errors import UserError
 from newkind.core.levels import Levels
 from newkind.core.parallel import ordered_map
 from newkind.datasets import sources, traits
-from newkind.datasets.inputs import Item
+from newkind.datasets.items import Item
 from newkind.datasets.manifest import ShardEntry
+from newkind.datasets.problems import Broken, Cause, Problem
 from newkind.datasets.shard_index import (
     UNLABELLED,
     IndexedShard,
@@ -24,11 +26,11 @@ from newkind.datasets.shard_index import (
     hash64,
     item_digest,
 )
-from newkind.datasets.sources import Broken
 
 SHARD_IMAGES = 1000
 SHARD_BYTES = 256_000_000
 COPY_QUALITY = 95
+MIN_MAX_SIDE = 32
 OWNER = "newkind"  # of every member, by which our tar files are known
 
 # The most that tar adds: headers, padding and a label for a sample, and the marks at the end.
@@ -43,6 +45,11 @@ class Sample(NamedTuple):
     extension: str
     digest: int
     traits: traits.Traits
+
+
+def require_usable(max_side: int | None) -> None:
+    if max_side is not None and max_side < MIN_MAX_SIDE:
+        raise UserError(f"--max-side is {max_side}. Give {MIN_MAX_SIDE} or more, or leave it out.")
 
 
 def original(item: Item) -> bytes | OSError:
@@ -62,12 +69,12 @@ def load_all(
         try:
             if isinstance(data, bytes):
                 return _samples(run, data, max_side, levels)
-            reason = sources.reason_for(data)
+            problem = sources.problem_for(data)
         except images.ImageError as error:
-            reason = str(error)
+            problem = Problem(Cause.UNREADABLE, str(error))
         except MemoryError as error:
             raise MemoryError(f"while decoding {run[0].path!r}") from error
-        return [Broken(item.path, item.label, reason) for item in run]
+        return [Broken(item.path, item.label, problem) for item in run]
 
     return itertools.chain.from_iterable(ordered_map(load, _runs(items), threads))
 
@@ -103,8 +110,11 @@ def split(samples: Iterable[Sample], most: int) -> Iterator[Iterator[Sample]]:
         nonlocal shard, count, size
         need = len(sample.data) + _SAMPLE_OVERHEAD
         if count == most or size + need > SHARD_BYTES:
-            shard, count, size = shard + 1, 0, _END_OVERHEAD
-        count, size = count + 1, size + need
+            shard += 1
+            count = 0
+            size = _END_OVERHEAD
+        count += 1
+        size += need
         return shard
 
     return (group for _, group in itertools.groupby(samples, shard_of))
@@ -123,7 +133,8 @@ def write_shard(
     """Write a tar file and its index. `numbers` gives each label's number."""
     with storage.replacing(storage.join(out, name)) as aside:
         records = _write_tar(aside, samples, first_id, numbers)
-        size, sha256 = aside.stat().st_size, sha256_of(aside)
+        size = aside.stat().st_size
+        sha256 = sha256_of(aside)
     index = ShardIndex.of(records)
     entry = ShardEntry(
         file=name,
@@ -137,6 +148,23 @@ def write_shard(
         levels=levels,
     )
     return IndexedShard(entry, index)
+
+
+def record_of(sample: Sample, offset: int, label: int) -> Record:
+    item = sample.item
+    return Record(
+        offset=offset,
+        size=len(sample.data),
+        label=label,
+        checksum=hash64(sample.data),
+        digest=sample.digest,
+        stamp=stamp_of(item),
+        path=item.path,
+        source=source_of(item),
+        group=item.group,
+        traits=sample.traits,
+        columns=item.columns,
+    )
 
 
 def sha256_of(path: Path) -> str:
@@ -154,26 +182,14 @@ def _write_tar(
         path.open("wb") as file,
         TarWriter(file, user=OWNER, group=OWNER, encoder=False, mtime=0) as writer,
     ):
-        for number, (item, data, extension, digest, found) in enumerate(samples, first_id):
-            key, label = f"{number:09d}", numbers[item.label]
+        for number, sample in enumerate(samples, first_id):
+            key = f"{number:09d}"
+            label = numbers[sample.item.label]
             offset = writer.tarstream.offset + tarfile.BLOCKSIZE  # a USTAR header is one block
-            writer.write({"__key__": key, extension[1:]: data})
+            writer.write({"__key__": key, sample.extension[1:]: sample.data})
             if label != UNLABELLED:
                 writer.write({"__key__": key, "cls": str(label).encode()})
-            records.append(
-                Record(
-                    offset,
-                    len(data),
-                    label,
-                    hash64(data),
-                    digest,
-                    stamp_of(item),
-                    item.path,
-                    source_of(item),
-                    item.group,
-                    found,
-                )
-            )
+            records.append(record_of(sample, offset, label))
     return records
 
 
@@ -193,17 +209,24 @@ def _samples(
     digest = hash64(data)
     samples = []
     for item in run:
-        image = images.crop(picture.image, item.box) if item.box else picture.image
+        image = _cut_out(picture.image, item)
         stored, extension = data, _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
         copy = _smaller_copy(image, max_side) if max_side else None
         if copy and (item.box or picture.levelled or len(copy) < len(data)):
             stored, extension = copy, ".jpg"
         elif item.box or picture.levelled:
-            image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            buffer = io.BytesIO()
+            image.save(buffer, "PNG", compress_level=1)
             stored, extension = buffer.getvalue(), ".png"
         found = traits.measure(picture._replace(image=image))
         samples.append(Sample(item, stored, extension, item_digest(digest, item.box), found))
     return samples
+
+
+def _cut_out(image: Image.Image, item: Item) -> Image.Image:
+    if item.corners:
+        return images.crop_turned(image, item.corners)
+    return images.crop(image, item.box) if item.box else image
 
 
 def _smaller_copy(image: Image.Image, max_side: int) -> bytes | None:

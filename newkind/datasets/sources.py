@@ -14,8 +14,10 @@ from urllib.parse import unquote, urlsplit
 from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.images import EXTENSIONS
+from newkind.datasets.problems import NO_SUCH_FILE, Cause, Problem, Skip
 
 MAX_FILE_BYTES = 250_000_000
+ANSWERS = ".answers"  # the folder that a service keeps beside the images that it captures
 # Files that may describe images.
 ANNOTATION_EXTENSIONS = frozenset(
     {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xml", ".yaml", ".yml"}
@@ -23,8 +25,7 @@ ANNOTATION_EXTENSIONS = frozenset(
 
 _LITTER = re.compile(
     r"\._.*|\.DS_Store|\.localized|\.directory|\.git\w*|\.picasa\.ini|(eh)?thumbs\.db|desktop\.ini"
-    r"|Icon\r|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information"
-    r"|\.answers",  # what a service keeps beside the images that it captures
+    r"|Icon\r|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information",
     re.IGNORECASE | re.DOTALL,
 )
 # A file server's bins, snapshots and previews, which hold copies of real images.
@@ -38,10 +39,17 @@ _UNREAD_PICTURE = re.compile(
     r"(.*)\.(cr[23w]|nef|arw|dng|orf|raf|rw2|jp2|j2k|jxl|dcm|psd|tga|exr|fits|czi|nd2|svs|ndpi)",
     re.IGNORECASE | re.DOTALL,
 )
-NO_SUCH_FILE = "there is no such file"
-UNREAD_FORMAT = "a picture in a format that cannot be read: convert it to JPEG, PNG or TIFF"
-_HIDDEN_FOLDER = "a hidden or system folder"
-_NOT_AN_IMAGE = "its extension is not that of an image format that can be read"
+_VIDEO = re.compile(r"(?is).*\.(mp4|m4v|mov|avi|mkv|mpe?g|wmv|asf|webm|mts|flv|3gp)")
+
+UNREAD_FORMAT = Problem(
+    Cause.UNREADABLE, "a picture in a format that cannot be read: convert it to JPEG, PNG or TIFF"
+)
+VIDEO = Problem(Cause.VIDEO, "it is a video: save its frames as images to use them")
+_HIDDEN_FOLDER = Problem(Cause.HIDDEN_FOLDER, "a hidden or system folder")
+_NOT_AN_IMAGE = Problem(
+    Cause.NOT_AN_IMAGE, "its extension is not that of an image format that can be read"
+)
+_NOT_A_FILE = Problem(Cause.NOT_AN_IMAGE, "not a regular file")
 _VERSION_DETAILS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 
 
@@ -50,24 +58,17 @@ class Source(NamedTuple):
     url: str  # what to open
     stamp: str = ""  # changes when the file may have; empty where that cannot be known
 
-
-class Skip(NamedTuple):
-    path: str
-    reason: str
-
-
-class Broken(NamedTuple):
-    """An image that was meant to be packed, and cannot be. These count toward the guards."""
-
-    path: str
-    label: str | None
-    reason: str
+    @property
+    def may_exist(self) -> bool:
+        """A remote file is not asked for until it is read."""
+        return bool(self.stamp) or storage.is_remote(self.url)
 
 
 @dataclass
 class Listing:
     images: list[Source] = field(default_factory=list)
     others: list[Skip] = field(default_factory=list)  # all else that is there, but for litter
+    answers: list[str] = field(default_factory=list)  # the files in `ANSWERS` folders
 
 
 def find_images(location: str) -> list[Source]:
@@ -86,7 +87,7 @@ def scan(location: str, exclude: Sequence[str] = ()) -> Listing:
         listing = _scan_store(location, exclude)
     else:
         listing = _scan_folder(location, exclude)
-    return Listing(sorted(listing.images), sorted(listing.others))
+    return Listing(sorted(listing.images), sorted(listing.others), sorted(listing.answers))
 
 
 def read(url: str) -> bytes | OSError:
@@ -98,18 +99,27 @@ def read(url: str) -> bytes | OSError:
         return OSError(errno.EILSEQ, "its name needs a UTF-8 locale; set PYTHONUTF8=1")
 
 
+def problem_for(error: OSError) -> Problem:
+    if isinstance(error, FileNotFoundError):
+        return NO_SUCH_FILE
+    return Problem(Cause.UNREADABLE, f"cannot be read: {storage.describe(error)}")
+
+
 def reason_for(error: OSError) -> str:
-    missing = isinstance(error, FileNotFoundError)
-    return NO_SUCH_FILE if missing else f"cannot be read: {storage.describe(error)}"
+    return problem_for(error).reason
+
+
+def is_video(name: str) -> bool:
+    return bool(_VIDEO.fullmatch(name.strip()))
 
 
 def is_litter(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
 
 
-def unread_pictures(others: Iterable[Skip], images: Iterable[str]) -> set[str]:
+def unread_pictures(others: Iterable[str], images: Iterable[str]) -> set[str]:
     """The paths of raw photos and the like, but for those with a readable twin among `images`."""
-    found = [match for skip in others if (match := _UNREAD_PICTURE.fullmatch(skip.path))]
+    found = list(filter(None, map(_UNREAD_PICTURE.fullmatch, others)))
     twins = {path.rpartition(".")[0] for path in images} if found else set()
     return {match[0] for match in found if match[1] not in twins}
 
@@ -150,7 +160,8 @@ def _scan_folder(root: str, exclude: Sequence[str]) -> Listing:
     pending = deque([(root, "")])
     while pending:
         folder, prefix = pending.popleft()
-        if (real := Path(folder).resolve()) in seen:
+        real = Path(folder).resolve()
+        if real in seen:
             continue
         seen.add(real)
         for entry in _list_folder(folder, prefix, listing):
@@ -181,16 +192,18 @@ def _list_folder(folder: str, prefix: str, listing: Listing) -> list[os.DirEntry
             version = "" if is_folder else _stamp(entry.stat())
         except OSError:  # A link to nowhere or to itself: reading it will give the reason.
             is_folder, is_file, version = False, True, ""
-        if is_folder and _SYSTEM_FOLDER.fullmatch(entry.name):
+        if is_folder and entry.name == ANSWERS:
+            listing.answers += [f"{path}/{name}" for name in storage.names_in(entry.path)]
+        elif is_folder and _SYSTEM_FOLDER.fullmatch(entry.name):
             listing.others.append(Skip(path, _HIDDEN_FOLDER))
         elif is_folder:
             subfolders.append(entry)
         elif not is_file:
-            listing.others.append(Skip(path, "not a regular file"))
+            listing.others.append(Skip(path, _NOT_A_FILE))
         elif extension(entry.name) in EXTENSIONS:
             listing.images.append(Source(path, entry.path, version))
         else:
-            listing.others.append(Skip(path, _NOT_AN_IMAGE))
+            listing.others.append(Skip(path, VIDEO if is_video(path) else _NOT_AN_IMAGE))
     return subfolders
 
 
@@ -199,10 +212,13 @@ def _scan_store(root: str, exclude: Sequence[str]) -> Listing:
         objects = storage.list_objects(root)
     except OSError as error:
         raise UserError(
-            f"Cannot list {root}: {storage.describe(error)}. Check the name and your credentials."
+            f"Cannot list {storage.shown(root)}: {storage.describe(error)}. Check the name and "
+            "your credentials."
         ) from error
     if not objects:
-        raise UserError(f"There is nothing at {root}. Check the bucket's name and the prefix.")
+        raise UserError(
+            f"There is nothing at {storage.shown(root)}. Check the bucket's name and the prefix."
+        )
     inner = tuple(f"{folder}/" for folder in exclude if folder.startswith(f"{root}/"))
     listing = Listing()
     hidden = set()
@@ -211,14 +227,15 @@ def _scan_store(root: str, exclude: Sequence[str]) -> Listing:
         parts = (path or root.rpartition("/")[2]).split("/")
         if url.startswith(inner) or any(map(_LITTER.fullmatch, parts)):
             continue
-        if depths := [
-            at for at, part in enumerate(parts[:-1], 1) if _SYSTEM_FOLDER.fullmatch(part)
-        ]:
+        depths = [at for at, part in enumerate(parts[:-1], 1) if _SYSTEM_FOLDER.fullmatch(part)]
+        if depths and parts[depths[0] - 1] == ANSWERS:
+            listing.answers.append(path)
+        elif depths:
             hidden.add("/".join(parts[: depths[0]]))
         elif not path or extension(path) in EXTENSIONS:
             versions = [str(details[key]) for key in _VERSION_DETAILS if key in details]
             listing.images.append(Source("/".join(parts), url, " ".join(versions)))
         else:
-            listing.others.append(Skip(path, _NOT_AN_IMAGE))
+            listing.others.append(Skip(path, VIDEO if is_video(path) else _NOT_AN_IMAGE))
     listing.others += [Skip(path, _HIDDEN_FOLDER) for path in hidden]
     return listing

@@ -6,9 +6,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from newkind.datasets.dataset import Dataset
-from newkind.datasets.details import read_details
+from newkind.datasets.details import read_columns, read_details
 from newkind.datasets.packing import pack
-from newkind.datasets.readers.entries import Reading
 from tests.datasets.folders import pack_root, picture, snapshot, standard
 
 
@@ -100,9 +99,10 @@ def test_released_shards_are_neutral_until_packed_again_and_keep_their_tar_files
     assert snapshot(shards, "*.tar") == tars and read_details(Dataset(shards)).hashes.all()
 
 
-def test_a_begun_run_keeps_the_reading_that_the_release_gave_its_folders(tmp_path):
+def test_a_tables_other_columns_are_kept_but_not_the_piles_classes(tmp_path):
     root = standard(tmp_path)
-    (root / "labelled/dog").rename(root / "labelled/NA")
-    manifest = pack_root(root, reading=Reading(classes=["NA"]))
-    manifest.model_copy(update={"format_version": 1}).save(str(root / "shards"))
-    assert pack_root(root, frozen=True).classes == ("NA", "cat")
+    (root / "l.csv").write_text("path,label,site\nlabelled/cat/0.png,cat,north\n")
+    for depth in ("3", "4"):
+        (root / "u.csv").write_text(f"path,species,depth\nunlabelled/0.png,dog,{depth}\n")
+        pack(root / "l.csv", root / "u.csv", root / "out")
+        assert read_columns(Dataset(root / "out")) == {"site": ["north", ""], "depth": ["", depth]}

@@ -115,11 +115,17 @@ def test_an_oversized_file_is_skipped(root):
 def test_doubles_are_reported(root):
     copies = {"labelled/dog/x.png": 0, "unlabelled/y.png": 1, "unlabelled/z.png": 12}
     put(root, {name: picture(seed) for name, seed in copies.items()})
-    assert pack_root(root).notes == (
-        "One image has two labels: 'cat/0.png' (labelled 'cat'), 'dog/x.png' (labelled 'dog').",
+    manifest = pack_root(root)
+    assert manifest.class_sizes == {"cat": 5, "dog": 6}
+    assert labels(root / "shards")["cat/0.png"] is labels(root / "shards")["dog/x.png"] is None
+    assert pack_root(root, frozen=True) == manifest
+    assert manifest.notes == (
+        "One image has two labels, so it counts as unlabelled: 'cat/0.png' (labelled 'cat'), "
+        "'dog/x.png' (labelled 'dog').",
         "One image is both labelled and unlabelled: 'cat/1.png' (labelled 'cat'), "
         "'y.png' (unlabelled).",
         "One image is there more than once: '0.png' (unlabelled), 'z.png' (unlabelled).",
+        "One image is there more than once: 'cat/0.png' (unlabelled), 'dog/x.png' (unlabelled).",
     )
 
 
@@ -139,15 +145,15 @@ def test_a_table_from_another_system_finds_its_files(root):
     assert pack(root / "t.csv", root / "unlabelled", root / "out").labelled == 2
     assert Dataset(root / "out").skipped == [
         ("none.png", "there is no such file (labelled a)"),
-        ("b.png", f"no label on line 5 of {root / 't.csv'}"),
+        ("b.png", "no label on line 5 of t.csv"),
     ]
 
 
 def test_a_table_may_label_part_of_the_pile(root):
     (root / "t.csv").write_text("path,label\n0.png,cat\n1.png,dog\n1.png,cat\n2.png,\n")
     manifest = pack(root / "t.csv", root / "unlabelled", root / "out")
-    assert (manifest.labelled, manifest.unlabelled, manifest.skipped) == (3, 16, 0)
-    assert "count as labelled only" in manifest.notes[0] and "two labels" in manifest.notes[1]
+    assert (manifest.labelled, manifest.unlabelled, manifest.skipped) == (1, 17, 0)
+    assert "two labels" in manifest.notes[0] and "count as labelled only" in manifest.notes[1]
 
 
 def test_lookalike_labels_need_a_decision(root):

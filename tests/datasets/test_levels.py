@@ -11,13 +11,15 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from newkind.cli.packing import app
+from newkind.core.errors import UserError
 from newkind.core.images import ImageError, Preprocessing, decode
 from newkind.core.levels import Levels
+from newkind.datasets.changes import Changed
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.indexing import index_shards
-from newkind.datasets.packing import Changed, pack
+from newkind.datasets.packing import pack
 from newkind.datasets.readers.entries import Reading
-from tests.datasets.folders import put
+from tests.datasets.folders import picture, put
 from tests.datasets.test_indexing import write_tar
 
 SCENES = np.random.default_rng(0).integers(0, 256, (4, 40, 40, 3)).astype(np.float64)
@@ -113,7 +115,9 @@ def test_the_scale_is_chosen_once_and_flags_overrule_it(tmp_path):
     files = [tiff((scene[..., 0] * 16).astype("u2")) for scene in SCENES]
     assert packed(tmp_path, files)[0].levels == Levels(integers=(0, 4095))
     files = [tiff((scene[..., 0] * 64).astype("u2")) for scene in SCENES]
-    assert packed(tmp_path, files)[0].levels == Levels(integers=(0, 4095))
+    with pytest.raises(UserError, match=r"100% of the unlabelled .* scale is 0 to 4095"):
+        packed(tmp_path, files)
+    assert packed(tmp_path, files, keep_going=True)[0].levels == Levels(integers=(0, 4095))
     with pytest.raises(Changed, match="--scale"):
         packed(tmp_path, files, frozen=True, reading=Reading(scale=(0, 100)))
     manifest, stored = packed(tmp_path, files, reading=Reading(scale="auto"))
@@ -124,7 +128,8 @@ def test_the_scale_is_chosen_once_and_flags_overrule_it(tmp_path):
 def test_pages_are_named_and_can_be_picked_as_bands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [tiff(scene.transpose(2, 0, 1).astype("u2")) for scene in SCENES]
-    assert "several pages" in packed(tmp_path, files)[0].notes[-1]
+    with pytest.raises(UserError, match="several pages"):
+        packed(tmp_path, files)
     command = "pack --unlabelled pile --out out --scale 0,255 --bands"
     assert CliRunner().invoke(app, f"{command} 3,2,1").exit_code == 0
     assert np.array_equal(decode(packed(tmp_path, files)[1][0]), SCENES[0, ..., ::-1])
@@ -163,15 +168,26 @@ def test_a_jpeg_that_is_half_grey_is_listed_and_one_with_a_grey_backdrop_is_not(
     assert path == "half.jpg" and "damaged" in reason
 
 
-def test_mixed_units_and_translucent_pngs_get_a_note_and_no_guess(tmp_path):
-    files = [
-        tiff((scene * gain).astype("u2"))
-        for scene, gain in zip(SCENES, [16, 257, 257, 257], strict=True)
-    ]
+def test_a_few_labelled_images_in_other_units_stop_packing(tmp_path):
+    put(tmp_path, {f"pile/{n}.tif": tiff((SCENES[n % 4] * 257).astype("u2")) for n in range(30)})
+    put(tmp_path, {"known/cat/1.tif": tiff((SCENES[0] * 16).astype("u2"))})
+    with pytest.raises(UserError, match="100% of the labelled images would be nearly black"):
+        pack(tmp_path / "known", tmp_path / "pile", tmp_path / "out")
+
+
+def test_one_dark_file_among_many_photos_and_a_translucent_png_do_not(tmp_path):
+    put(tmp_path, {f"pile/{n}.jpg": picture(n, "JPEG") for n in range(30)})
+    files = [tiff((SCENES[0] * gain).astype("u2")) for gain in (16, 255, 256, 257)]
     Image.new("RGBA", (9, 9), (9, 99, 9, 99)).save(translucent := io.BytesIO(), "PNG")
     manifest, _ = packed(tmp_path, [*files, translucent.getvalue()])
-    assert manifest.levels is None
-    assert "1 of 4 sampled" in manifest.notes[0] and "may be data" in manifest.notes[1]
+    assert manifest.levels is None and "may be data" in manifest.notes[0]
+
+
+@pytest.mark.parametrize("flag", [{"scale": (0, 100)}, {"bands": [1]}])
+def test_a_scale_or_bands_for_ordinary_photos_are_refused(tmp_path, flag):
+    put(tmp_path, {"pile/1.jpg": picture(1, "JPEG")})
+    with pytest.raises(UserError, match="Leave it out"):
+        pack(None, tmp_path / "pile", tmp_path / "out", reading=Reading(**flag))
 
 
 FILES = [write(SCENES[0]) for _, write in KINDS.values()]

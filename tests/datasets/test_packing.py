@@ -16,8 +16,9 @@ from PIL import Image
 
 from newkind.core.errors import UserError
 from newkind.datasets import shard_folder, shard_writer
-from newkind.datasets.dataset import Dataset, NoShards
-from newkind.datasets.packing import Changed
+from newkind.datasets.changes import Changed
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.manifest import NoShards
 from tests.datasets.folders import contents, on_disk, pack_root, picture, put, snapshot, standard
 
 
@@ -154,7 +155,7 @@ def test_shards_follow_any_history_of_the_folders(tmp_path_factory, history):
     for changes in history:
         for name, seed in changes.items():
             (root / name).unlink(missing_ok=True)
-            put(root, {} if seed is None else {name: picture(seed)})
+            put(root, {} if seed is None else {name: picture(100 + 4 * PLACES.index(name) + seed)})
         manifest = pack_root(root)
         assert contents(root / "shards") == on_disk(root)
         ids = [s.first_id + n for s in manifest.shards for n in range(s.images)]
@@ -198,8 +199,23 @@ def test_two_writers_and_foreign_manifests_are_refused(root):
         with pytest.raises(UserError, match="Another command"):
             pack_root(root)
     put(root, {"shards/manifest.json": b'{"name": "an app"}'})
-    with pytest.raises(UserError, match="another program's file"):
+    with pytest.raises(UserError, match="in the way"):
         pack_root(root)
+
+
+@pytest.mark.parametrize("name", ["skipped.csv", "labelled-000000.tar", "index", ".pack.lock"])
+def test_a_foreign_file_in_the_way_stops_packing_before_any_work(root, name):
+    put(root, {f"shards/{name}": b"mine"})
+    with pytest.raises(UserError, match=name):
+        pack_root(root)
+    assert list(snapshot(root / "shards")) == [name]
+
+
+def test_only_our_own_leftovers_are_deleted(root):
+    foreign = {f"shards/index/{'a' * 24}.npz": b"mine", "shards/.1.partial": b"mine"}
+    put(root, foreign)
+    pack_root(root)
+    assert all((root / name).read_bytes() == b"mine" for name in foreign)
 
 
 DAMAGE = {

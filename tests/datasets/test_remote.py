@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import socket
 import sys
 
@@ -14,10 +15,12 @@ from newkind.core.errors import UserError
 from newkind.core.failure import explained
 from newkind.datasets import dataset as dataset_module
 from newkind.datasets import sources
-from newkind.datasets.dataset import Dataset, NoShards
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.details import read_columns
 from newkind.datasets.indexing import index_shards
+from newkind.datasets.manifest import NoShards
 from newkind.datasets.packing import pack
-from tests.datasets.folders import contents, on_disk, pack_root, picture, standard
+from tests.datasets.folders import contents, on_disk, pack_root, picture, snapshot, standard
 from tests.http_files import serving
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -157,6 +160,40 @@ def test_shards_on_http_can_be_indexed(root, server):
     assert all_rows(root / "index")[:10] == all_rows(root / "shards")[:10]
 
 
+def everything_in(folder):
+    """The bytes of each file, and the strings that the indexes keep compressed."""
+    dataset = Dataset(folder)
+    rows = [(dataset.path(row), dataset.source(row)) for row in range(len(dataset))]
+    return repr((snapshot(folder), rows, read_columns(dataset)))
+
+
+def test_signed_urls_and_passwords_reach_no_name_file_or_message(root, server):
+    base = server.url.replace("://", "://me:SECRET@")
+    urls = [f"{base}/unlabelled/{name}?sig=SECRET{n}" for n, name in enumerate(["0.png", "no.png"])]
+    urls += [f"{base}/unlabelled/1.png?page={n}&sig=SECRET" for n in (1, 2)]
+    rows = [f"{url},{url}" for url in [*urls, f"{base}/unlabelled/0.png?sig=SECRET9"]]
+    (root / "t.csv").write_text("\n".join(["path,thumbnail", *rows]))
+    with pytest.raises(UserError, match=r"no\.png") as raised:
+        pack(None, f"{base}/t.csv?sig=SECRET", root / "out")
+    manifest = pack(None, f"{base}/t.csv?sig=SECRET", root / "out", keep_going=True)
+    assert "SECRET" not in str(raised.value) + everything_in(root / "out")
+    names = sorted(path for path, _, _ in contents(root / "out"))
+    assert len(names) == 3 and names[0] == f"{server.url}/unlabelled/0.png"
+    assert all(re.fullmatch(r".*/1~[0-9a-f]{8}\.png", name) for name in names[1:])
+
+    (root / "t.csv").write_text((root / "t.csv").read_text().replace("SECRET", "RENEWED"))
+    assert pack(None, root / "t.csv", root / "out", frozen=True) == manifest
+
+
+def test_the_token_of_indexed_shards_stays_out_of_the_manifest(root, server, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(root / "state"))
+    pattern = f"{server.url}/shards/{{labelled,unlabelled}}-000000.tar?sig=SECRET"
+    index_shards([pattern], root / "index")
+    assert "SECRET" not in everything_in(root / "index")
+    assert all_rows(root / "index")[:5] == all_rows(root / "shards")[:5]
+    assert all(path.endswith("?sig=SECRET") for path in server.requests)
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     from moto.server import ThreadedMotoServer
@@ -186,6 +223,7 @@ def s3(tmp_path_factory):
     server.stop()
 
 
+@pytest.mark.slow
 @forks
 def test_pack_from_and_to_an_object_store_and_read_it_in_forks(root, s3):
     (root / "unlabelled/0.png").rename(root / "unlabelled/a [1]*?#%20 猫.png")
@@ -216,6 +254,7 @@ def test_pack_from_and_to_an_object_store_and_read_it_in_forks(root, s3):
     assert [s.path for s in sources.find_images("s3://bucket/in/unlabelled/3.png")] == ["3.png"]
 
 
+@pytest.mark.slow
 def test_mistakes_with_an_object_store(root, s3):
     with pytest.raises(NoShards):
         Dataset("s3://bucket/nothing")
@@ -223,10 +262,14 @@ def test_mistakes_with_an_object_store(root, s3):
         sources.find_images("s3://no-bucket/images")
     with pytest.raises(UserError, match="bucket exists"):
         pack(root / "labelled", root / "unlabelled", "s3://no-bucket/out")
+    s3.pipe_file("bucket/theirs/skipped.csv", b"name,why\n")
+    with pytest.raises(UserError, match="in the way"):
+        pack(root / "labelled", root / "unlabelled", "s3://bucket/theirs")
     with pytest.raises(UserError, match="Cannot use s4://"):
         Dataset("s4://bucket/out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "value"), [("AWS_PROFILE", "no-such-profile"), ("AWS_ENDPOINT_URL", "not a url")]
 )

@@ -17,22 +17,12 @@ from newkind.core import storage, tables
 from newkind.core.errors import UserError
 from newkind.core.images import EXTENSIONS
 from newkind.datasets import sources
-from newkind.datasets.sources import Broken
+from newkind.datasets.problems import Broken, Cause, Problem
 
 NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.IGNORECASE | re.DOTALL)
-ANNOTATIONS = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".json",
-    ".jsonl",
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".names",
-    ".labels",
-}
-MAX_GROWTH, ANY_GROWTH_BYTES = 200, 2**29  # unpacked over packed, once past this size
+ANNOTATIONS = sources.ANNOTATION_EXTENSIONS | {".names", ".labels"}
+MAX_GROWTH = 200  # unpacked over packed
+ANY_GROWTH_BYTES = 2**29  # up to this size, any growth is allowed
 
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
@@ -45,18 +35,23 @@ class _Member(NamedTuple):
 
 def unpack(location: str, folder: Path, encoding: str | None) -> list[Broken]:
     """Return the images that could not be taken out. Files that nothing reads are left empty."""
-    name, lost, total = storage.shown(location), [], 0
+    name = storage.shown(location)
+    lost = []
+    total = 0
     try:
         with storage.local_copy(location) as file:
             most = max(ANY_GROWTH_BYTES, MAX_GROWTH * file.stat().st_size)
             is_zip = name.lower().endswith(".zip")
             for member in _zip(file, encoding) if is_zip else _tar(file):
-                if (total := total + member.size) > most:
+                total += member.size
+                if total > most:
                     raise UserError(
                         f"{name} unpacks to over {MAX_GROWTH} times its size. If that is right, "
                         "unpack it yourself and give the folder."
                     )
-                if (problem := _write(member, folder)) and _is_image(member.name):
+                reason = _write(member, folder)
+                if reason and _is_image(member.name):
+                    problem = Problem(Cause.UNREADABLE, reason)
                     lost.append(Broken(sources.printable(member.name), None, problem))
     except (*_DAMAGE, RuntimeError, ValueError, LookupError, OSError) as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
@@ -71,7 +66,7 @@ def unpack(location: str, folder: Path, encoding: str | None) -> list[Broken]:
 def inside_wrapper(folder: Path, *, labelled: bool) -> Path:
     """Most archives have one folder around their content. The only class is not one."""
     inner = [entry for entry in folder.iterdir() if not sources.is_litter(entry.name)]
-    folders = [entry for entry in inner if entry.is_dir()]
+    folders = [entry for entry in inner if entry.is_dir() and entry.name != sources.ANSWERS]
     if len(folders) != 1 or any(_is_read(entry.name) for entry in inner if entry.is_file()):
         return folder
     if not labelled:
@@ -92,7 +87,7 @@ def _is_read(name: str) -> bool:
 
 
 def _write(member: _Member, folder: Path) -> str:
-    """Why not, if it is not written."""
+    """Write one file. Return the reason if it cannot be written, and otherwise nothing."""
     parts = PurePosixPath(member.name.replace("\\", "/").lstrip("/")).parts
     if not parts or ".." in parts or ":" in parts[0][1:2]:
         return "its name leads out of the archive"
@@ -106,7 +101,8 @@ def _write(member: _Member, folder: Path) -> str:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("xb") as file:
             wanted = sources.extension(member.name) in EXTENSIONS | ANNOTATIONS
-            if wanted and (content := member.open()):
+            content = member.open() if wanted else None
+            if content:
                 shutil.copyfileobj(content, file)
     except (FileExistsError, NotADirectoryError):
         return "the archive has another file of that name"

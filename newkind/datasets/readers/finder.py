@@ -8,11 +8,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from newkind.core import storage
 from newkind.core.images import EXTENSIONS
 from newkind.datasets import sources
+from newkind.datasets.problems import NO_SUCH_FILE, Cause, Problem
 from newkind.datasets.sources import Source
 
 SAMPLE = 200
@@ -27,20 +29,22 @@ def find_all(
     bases: Sequence[str],
     scopes: Callable[[], Iterable[Sequence[Source]]],
     listed: Container[str] | None = None,
-) -> dict[str, Source | str]:
+) -> dict[str, Source | Problem]:
     """For each name its file, or why there is no telling. A missing file is left for the reader.
 
-    One folder serves all names, since choosing name by name could mix up equal ones: the base
-    that holds most of them as they are written, or else the scope in which a search finds most.
+    One folder serves all names, since choosing name by name could mix up equal ones. It is the
+    base that holds most of them as they are written. If no base holds any, it is the scope (a list
+    of images) in which most names match the end of a path.
     Remote files are taken to exist, unless the urls of those that do are `listed`.
     """
     names = list(dict.fromkeys(names))
     urls = {name for name in names if storage.is_remote(portable(name))}
-    found: dict[str, Source | str] = {
-        name: Source(portable(name), storage.resolve(portable(name))) for name in urls
+    found: dict[str, Source | Problem] = {
+        name: Source(name_of(name), storage.resolve(portable(name))) for name in urls
     }
     names = [name for name in names if name not in urls]
-    sample, folders = names[:SAMPLE], _Folders()
+    sample = names[:SAMPLE]
+    folders = _Folders()
 
     def held_by(base: str) -> int:
         if storage.is_remote(base):
@@ -50,7 +54,7 @@ def find_all(
 
     base = max(bases, key=held_by)
     if sample and not held_by(base):
-        searches = [_Search(scope) for scope in scopes()]
+        searches = [Search(scope) for scope in scopes()]
         search = max(searches, key=lambda s: s.hits(sample), default=None)
         if search and any(map(search.matches, sample)):
             return found | search.find_all(names)
@@ -59,9 +63,15 @@ def find_all(
 
 def portable(path: str) -> str:
     path = path.strip()
-    if local := _LOCAL_STORAGE.match(path):
+    local = _LOCAL_STORAGE.match(path)
+    if local:
         return "/" + unquote(path[local.end() :])
     return path if storage.is_remote(path) else posixpath.normpath(path.replace("\\", "/"))
+
+
+def name_of(path: str) -> str:
+    """What outputs call the file that an annotation file calls `path`."""
+    return storage.shown(portable(path))
 
 
 def stem(name: str) -> str:
@@ -87,7 +97,9 @@ class _Folders:
         if storage.is_remote(base):
             return Source(path, storage.join(base, path))
         for spelling in (path, name):
-            if stamp := sources.stamp_at(file := Path(base, spelling)):
+            file = Path(base, spelling)
+            stamp = sources.stamp_at(file)
+            if stamp:
                 return Source(path, os.path.normpath(file), stamp)
         file = Path(base, path)
         if not PureWindowsPath(path).drive:
@@ -99,7 +111,8 @@ class _Folders:
         for part in file.parts[1:]:
             matches = self._names(found).get(loosely(part), [])
             exact = [name for name in matches if loosely(name) == loosely(part)]
-            matches = exact or matches * complete
+            if exact or not complete:  # to complete a name is to add its extension
+                matches = exact
             found /= matches[0] if len(matches) == 1 else part
         return found
 
@@ -115,7 +128,15 @@ class _Folders:
         return names
 
 
-class _Search:
+class _Likeness(NamedTuple):
+    """How well a file's path fits a name. A greater one fits better."""
+
+    shared_folders: int  # counted from the end
+    same_name: bool
+    same_stem: bool
+
+
+class Search:
     """Files by the end of their path, for ids and for paths of another machine."""
 
     def __init__(self, images: Sequence[Source]) -> None:
@@ -127,24 +148,29 @@ class _Search:
     def hits(self, names: Sequence[str]) -> int:
         return sum(len(self.matches(name)) == 1 for name in names)
 
-    def find_all(self, names: Sequence[str]) -> dict[str, Source | str]:
+    def find_all(self, names: Sequence[str]) -> dict[str, Source | Problem]:
         matches = {name: self.matches(name) for name in names}
         # Where names mostly give their file's folder, dog/1.jpg is not the missing cat/1.jpg.
-        placed = {n: m for n, m in matches.items() if m and self._likeness(_parts(n), m[0])[0]}
+        placed = {
+            name: files
+            for name, files in matches.items()
+            if files and self._likeness(_parts(name), files[0]).shared_folders
+        }
         if 2 * len(placed) > len(names):
             matches = {name: placed.get(name, []) for name in names}
-        claims = Counter(
-            m[0].url for m in {portable(n): m for n, m in matches.items()}.values() if len(m) == 1
-        )
-        found: dict[str, Source | str] = {}
+        by_path = {portable(name): files for name, files in matches.items()}
+        claims = Counter(files[0].url for files in by_path.values() if len(files) == 1)
+        found: dict[str, Source | Problem] = {}
         for name, files in matches.items():
             path = portable(name)
             if len(files) > 1:
-                found[name] = f"it may be {files[0].path} or {files[1].path}; give --images"
+                reason = f"it may be {files[0].path} or {files[1].path}; give --images"
+                found[name] = Problem(Cause.AMBIGUOUS_NAME, reason)
             elif not files:
-                found[name] = sources.NO_SUCH_FILE
+                found[name] = NO_SUCH_FILE
             elif claims[files[0].url] > 1:
-                found[name] = f"it and another name both lead to {files[0].path}"
+                reason = f"it and another name both lead to {files[0].path}"
+                found[name] = Problem(Cause.AMBIGUOUS_NAME, reason)
             else:
                 is_whole = f"/{files[0].path}".endswith(f"/{path}")
                 found[name] = files[0]._replace(path=path) if is_whole else files[0]
@@ -155,18 +181,19 @@ class _Search:
         parts = _parts(name)
         for last in (parts[-1], _UPLOAD_PREFIX.sub("", loosely(unquote(parts[-1])))):
             ends = self._ends([*parts[:-1], last])
-            if files := next(filter(None, map(self._by_end.get, ends)), None):
+            files = next(filter(None, map(self._by_end.get, ends)), None)
+            if files:
                 likeness = [self._likeness([*parts[:-1], last], file) for file in files]
                 best = max(likeness)
                 return [f for f, like in zip(files, likeness, strict=True) if like == best]
         return []
 
     @staticmethod
-    def _likeness(parts: list[str], file: Source) -> tuple[int, bool, bool]:
+    def _likeness(parts: list[str], file: Source) -> _Likeness:
         *folders, name = loosely(file.url.replace(os.sep, "/")).split("/")
         pairs = enumerate(zip(folders[::-1], parts[-2::-1], strict=False))
         shared = next((at for at, (a, b) in pairs if a != b), min(len(folders), len(parts) - 1))
-        return shared, name == parts[-1], stem(name) == stem(parts[-1])
+        return _Likeness(shared, name == parts[-1], stem(name) == stem(parts[-1]))
 
     @staticmethod
     def _ends(parts: list[str]) -> list[tuple[str, ...]]:

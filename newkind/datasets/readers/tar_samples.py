@@ -4,19 +4,24 @@ import json
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import IO, NamedTuple
 
 from newkind.core.images import EXTENSIONS
 from newkind.datasets import sources
+from newkind.datasets.problems import Cause, Problem
 from newkind.datasets.readers import archives
 from newkind.datasets.readers.entries import Reading
+from newkind.datasets.readers.predictions import author_of
 
 MAX_LABEL_BYTES = 2**24
 
 _LABELS = (".cls", ".json")
 _EXTRA = re.compile(r"(?i)(.*)\.(mask|seg(mentation)?|depth|normals?|alpha|labels?|thumb(nail)?)")
 _INTEGER = re.compile(r"[+-]?\d{1,18}(\.0*)?")
+_SECOND_IMAGE = Problem(Cause.AMBIGUOUS_NAME, "its sample has another image")
+_AN_EXTRA = Problem(Cause.NOT_AN_IMAGE, "a mask or other extra of its sample")
+_NO_IMAGE = "a sample with no image"
 
 
 class Member(NamedTuple):
@@ -36,8 +41,7 @@ class Member(NamedTuple):
 class Sample(NamedTuple):
     member: Member
     label_files: Sequence[Member]
-    skipped: str = ""  # as in `Entry`
-    lost: str = ""
+    problem: Problem | None = None
 
 
 def members(file: IO[bytes]) -> list[Member]:
@@ -54,38 +58,42 @@ def samples(members: Sequence[Member]) -> Iterator[Sample]:
     `a.2.jpg`. Here each is an image, with the label of its own name or else of that key.
     """
     for group in _groups(members):
-        by_stem: dict[str, list[Member]] = {}
-        for member in group:
-            by_stem.setdefault(_stem(member.path), []).append(member)
-        labels = {
-            stem: [m for m in files if sources.extension(m.path) in _LABELS]
-            for stem, files in by_stem.items()
-        }
-        shared = labels.get(key := _key(group[0].path), [])
-        pictures = {
-            stem: found
-            for stem, files in by_stem.items()
-            if (found := [m for m in files if sources.extension(m.path) in EXTENSIONS])
-        }
-        main = [stem for stem in pictures if labels[stem] or not _EXTRA.fullmatch(stem)]
-        for stem, files in by_stem.items():
-            label_files = labels[stem] or shared
-            if stem in pictures and (stem in main or not main):
-                first, *others = pictures[stem]
-                yield Sample(first, label_files)
-                for other in others:
-                    yield Sample(other, label_files, lost="its sample has another image")
-            elif stem in pictures:
-                yield Sample(pictures[stem][0], [], skipped="a mask or other extra of its sample")
-            elif not pictures or (stem != key and any(m.path.endswith(".cls") for m in files)):
-                unread = sources.unread_pictures([sources.Skip(m.path, "") for m in files], [])
-                reason = "a sample with no image"
-                lost = labels[stem] or unread
-                yield Sample(files[0], labels[stem], "" if lost else reason, reason)
+        yield from _samples_with_one_key(group)
+
+
+def _samples_with_one_key(group: Sequence[Member]) -> Iterator[Sample]:
+    key = _key(group[0].path)
+    by_stem: dict[str, list[Member]] = {}
+    for member in group:
+        by_stem.setdefault(_stem(member.path), []).append(member)
+    labels = {stem: _with_extension(files, _LABELS) for stem, files in by_stem.items()}
+    pictures = {stem: _with_extension(files, EXTENSIONS) for stem, files in by_stem.items()}
+    pictures = {stem: files for stem, files in pictures.items() if files}
+    extras = {stem for stem in pictures if _EXTRA.fullmatch(stem) and not labels[stem]}
+    if len(extras) == len(pictures):  # They are extras of nothing, so they are the images.
+        extras = set()
+
+    for stem, files in by_stem.items():
+        if stem in extras:
+            yield Sample(pictures[stem][0], [], _AN_EXTRA)
+        elif stem in pictures:
+            label_files = labels[stem] or labels.get(key, [])
+            first, *others = pictures[stem]
+            yield Sample(first, label_files)
+            for other in others:
+                yield Sample(other, label_files, _SECOND_IMAGE)
+        elif not pictures or (stem != key and _with_extension(files, [".cls"])):
+            is_lost = labels[stem] or sources.unread_pictures([m.path for m in files], [])
+            cause = Cause.MISSING if is_lost else Cause.NOT_AN_IMAGE
+            yield Sample(files[0], labels[stem], Problem(cause, _NO_IMAGE))
+
+
+def _with_extension(files: Sequence[Member], extensions: Container[str]) -> list[Member]:
+    return [file for file in files if sources.extension(file.path) in extensions]
 
 
 def label(files: Sequence[Member], key: str, reading: Reading) -> str:
-    """A number or a name. Absent, null and negative are all empty."""
+    """A number or a name. Empty if it is absent, null, negative, or marked as a model's."""
     content = {sources.extension(file.path): file.content(MAX_LABEL_BYTES) for file in files}
     value: object = None
     try:
@@ -93,7 +101,9 @@ def label(files: Sequence[Member], key: str, reading: Reading) -> str:
             value = content[".cls"].decode("utf-8-sig")
         elif ".json" in content:
             value = json.loads(content[".json"])
-            value = value.get(key) if isinstance(value, dict) else value
+            if isinstance(value, dict):
+                is_prediction = author_of(value.get("source")) == "model"
+                value = None if is_prediction else value.get(key)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its label file is damaged: {error}") from error
     if isinstance(value, list | dict):

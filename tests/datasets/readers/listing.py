@@ -6,6 +6,27 @@ from newkind.datasets.inputs import collect
 from newkind.datasets.readers.entries import Reading
 from tests.datasets.folders import picture, put
 
+# Two boxes of a 100 x 50 image.
+BOXES = {(10, 5, 20, 10): "no", (50, 20, 40, 30): "dog"}
+
+
+def coco(boxes=BOXES, name="a.png", size=(100, 50)):
+    return {
+        "images": [
+            {"id": 1, "file_name": name, "width": size[0], "height": size[1]},
+            {"id": 2, "file_name": "b.png"},
+        ],
+        "annotations": [{"image_id": 1, "category_id": n, "bbox": b} for n, b in enumerate(boxes)],
+        "categories": [{"id": n, "name": name} for n, name in enumerate(boxes.values())],
+    }
+
+
+VOC = "".join(
+    f"<object><name>{name}</name><bndbox><xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + w}</xmax>"
+    f"<ymax>{y + h}</ymax></bndbox></object>"
+    for (x, y, w, h), name in BOXES.items()
+)
+
 
 def write(root, files):
     """A number stands for a 100 x 50 picture, and a dict or list for JSON."""

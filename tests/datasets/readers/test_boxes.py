@@ -6,26 +6,13 @@ from PIL import Image, ImageOps
 
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
+from newkind.datasets.changes import Changed
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.details import read_details
-from newkind.datasets.packing import Changed, pack
+from newkind.datasets.packing import pack
 from newkind.datasets.summary import summary
 from tests.datasets.folders import picture
-from tests.datasets.readers.listing import labels, listed, write
-
-# Each format below gives these two boxes of a 100 x 50 image, and has an image with none.
-BOXES = {(10, 5, 20, 10): "no", (50, 20, 40, 30): "dog"}
-
-
-def coco(boxes=BOXES, name="a.png", size=(100, 50)):
-    return {
-        "images": [
-            {"id": 1, "file_name": name, "width": size[0], "height": size[1]},
-            {"id": 2, "file_name": "b.png"},
-        ],
-        "annotations": [{"image_id": 1, "category_id": n, "bbox": b} for n, b in enumerate(boxes)],
-        "categories": [{"id": n, "name": name} for n, name in enumerate(boxes.values())],
-    }
+from tests.datasets.readers.listing import BOXES, VOC, coco, labels, listed, write
 
 
 def rectangle(name, *values):
@@ -33,11 +20,6 @@ def rectangle(name, *values):
 
 
 RECTANGLES = [rectangle("no", 10, 10, 20, 20), rectangle("dog", 50, 40, 40, 60)]
-VOC = "".join(
-    f"<object><name>{name}</name><bndbox><xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + w}</xmax>"
-    f"<ymax>{y + h}</ymax></bndbox></object>"
-    for (x, y, w, h), name in BOXES.items()
-)
 YOLO = "0 0.2 0.2 0.2 0.2\r\n1 0.5 0.4 0.9 0.4 0.7 1.0\r\n"
 DETECTIONS = [
     {"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.2, 0.2], "classifications": [["0", 0.8]]},
@@ -170,7 +152,7 @@ def test_boxes_that_cannot_be_placed_are_lost_with_a_reason(tmp_path):
     files = {f"set/images/{name}.png": 1 for name in "ab"} | {"set/data.yaml": "names: {0: cat}"}
     lines = "0 .5 .5 .2 .2\n0 .5 .5 0 0\n7 .5 .5 .1 .1\n0 50 25 9 9\n"
     write(tmp_path, files | {"set/labels/a.txt": lines, "set/labels/gone.txt": "0 .5 .5 .2 .2"})
-    reasons = [reason for *_, reason in listed(tmp_path, "set").lost]
+    reasons = [image.reason for image in listed(tmp_path, "set").lost]
     expected = ["covers no pixel", "class 7, which has no name", "is not `class", "has no image"]
     assert all(part in reason for part, reason in zip(expected, reasons, strict=True))
     write(tmp_path, {"a.png": picture(1), "x.json": coco()})

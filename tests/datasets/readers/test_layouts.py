@@ -77,7 +77,7 @@ def test_a_competitions_labels_never_go_to_its_test_images(tmp_path):
 def test_a_name_is_never_given_to_a_doubtful_file(tmp_path):
     files = {"a/1.png": 1, "b/1.png": 2, "a/2.png": 3, "a/3.png": 4}
     write(tmp_path, files | {"ids.csv": "id,label\n1,x\n2,y\n9,z\n"})
-    assert sorted(reason for *_, reason in listed(tmp_path, "ids.csv").lost) == [
+    assert sorted(image.reason for image in listed(tmp_path, "ids.csv").lost) == [
         "it may be a/1.png or b/1.png; give --images",
         "there is no such file",
     ]
@@ -101,7 +101,7 @@ def test_several_labels_are_lost_with_a_reason(tmp_path):
     table = "filename,cat,dog\n1.png,1,1\n2.png,0,1\n3.png,0,0\n"
     write(tmp_path, {"1.png": 1, "2.png": 2, "3.png": 3, "t.csv": table})
     inputs = listed(tmp_path, "t.csv")
-    assert inputs.lost == [("1.png", None, "it has several labels: cat, dog")]
+    assert [image.reason for image in inputs.lost] == ["it has several labels: cat, dog"]
     assert [skip.path for skip in inputs.left_out] == ["3.png"]
     with pytest.raises(UserError, match="1 of 3 images"):
         pack(tmp_path / "t.csv", tmp_path / "pile", tmp_path / "out")

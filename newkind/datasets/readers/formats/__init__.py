@@ -1,0 +1,1 @@
+"""One module for each format. `readers.detection` holds the table that chooses among them."""
