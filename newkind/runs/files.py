@@ -9,6 +9,7 @@ TENSORBOARD = "tensorboard"
 TRACKER_IDS = (".mlflow-run", ".wandb-run")
 RESULTS = "results"
 SUMMARY = f"{RESULTS}/summary.json"  # written last, so it marks the results as complete
+INHERITED = f"{RESULTS}/inherited.sqlite"  # earlier rounds' decisions, which DECISIONS starts from
 CANDIDATES = "candidates.csv"
 SKIPPED = "skipped.csv"
 

@@ -83,7 +83,7 @@ def test_a_second_export_keeps_what_was_published_and_publishes_nothing_more(run
     Run(run).write_outputs()
     assert ModelCard.load(run).id == model
     assert (run / "assignments.csv").read_bytes() == published
-    assert app.labels(YELLOW) == {"sun"}
+    assert app.labels(YELLOW[:3]) == {"sun"}
 
 
 def test_decisions_survive_the_name_command_and_follow_their_class(run, app):

@@ -186,6 +186,14 @@ def test_a_deleted_run_is_named_and_loses_no_decision(project, first):
     assert decisions(fourth) == {"owl-0.png": "owl", "cat-99.png": "cat"}
 
 
+def test_starting_a_rounds_review_again_keeps_what_it_inherited(project, first):
+    decide(first, ["owl-0.png"], "owl")
+    second = project.discover("second", {}, SECOND, "first", new=["elk"])
+    decide(second, ["elk-0.png"], "elk")
+    (second.folder / "review.sqlite").unlink()
+    assert decisions(second) == {"owl-0.png": "owl"}
+
+
 def test_a_test_set_stays_out_of_every_later_round(project, first):
     held = ["owl-0.png", "fox-0.png", "cat-0.png"]
     decide(first, ["owl-0.png", "owl-1.png"], "new-002")

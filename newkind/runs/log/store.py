@@ -1,11 +1,13 @@
 """Reading and writing `review.sqlite`. Steps are only ever added, or marked as undone."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from newkind.core.atomic import replacing
 from newkind.core.errors import UserError
 from newkind.runs import files
 from newkind.runs.decisions import Decision, HistoryEntry, Rejection, Standing, Step, class_ids
@@ -29,16 +31,22 @@ BUSY_SECONDS = 30
 class DecisionLog:
     """The first step makes or migrates the file, so looking at a run leaves it as it was.
 
-    One thread at a time may use an instance, and writers hold the run's lock.
+    Until then, a later round's log is the one that it inherited. One thread at a time may use
+    an instance, and writers hold the run's lock.
     """
 
-    def __init__(self, run: Path, run_id: str) -> None:
-        self.file = run / files.DECISIONS
+    def __init__(self, run: Path, run_id: str, name: str = files.DECISIONS) -> None:
+        self._own = run / name
+        self._inherited = run / files.INHERITED
         self._run_id = run_id
         self._stored: dict[int, StoredStep] = {}  # by token, so that each step is read only once
         self._version: object = None
         self._steps: Steps = ()
         self._standing = Standing()
+
+    @property
+    def file(self) -> Path:
+        return self._inherited if not self._own.exists() and self._inherited.exists() else self._own
 
     def exists(self) -> bool:
         return self.file.exists()
@@ -185,6 +193,9 @@ class DecisionLog:
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        if self.file != self._own:
+            with replacing(self._own) as aside:
+                shutil.copyfile(self._inherited, aside)
         with self._connection() as db:
             db.execute("PRAGMA synchronous = EXTRA")
             db.execute("BEGIN IMMEDIATE")

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from newkind.runs.decisions import Decision, Rejection, Step
+from newkind.runs.files import INHERITED
 from newkind.runs.log.store import DecisionLog
 from newkind.runs.results import (
     EarlierRound,
@@ -38,17 +39,8 @@ def complete_results(
             )
         summary = _with_rounds(summary, carried, len(data.dataset))
         write_test_digests(run, carried.past.set_aside)
-        log = DecisionLog(run, summary.run_id)
-        if not log.history():  # or it would overrule what a person decided in this very round
-            step = _step(data, carried, summary)
-            if (
-                step.decisions
-                or step.rejections
-                or step.different
-                or step.dismissed
-                or step.set_aside
-            ):
-                log.add(step, fixed=True)
+        (run / INHERITED).unlink(missing_ok=True)  # of an attempt that was stopped
+        DecisionLog(run, summary.run_id, INHERITED).add(_step(data, carried, summary), fixed=True)
     write_summary(run, summary, prototypes, readout)
 
 
