@@ -1,4 +1,8 @@
 import js from "@eslint/js";
 import typescript from "typescript-eslint";
 
-export default [js.configs.recommended, ...typescript.configs.strict];
+export default [
+  { ignores: ["src/schema.ts"] },
+  js.configs.recommended,
+  ...typescript.configs.strict,
+];

@@ -1,63 +1,31 @@
-// The server's replies (docs/review.md), and the one way to ask for them.
+// Calls to the server. Routes, queries, bodies and replies are typed by schema.ts, which build.js
+// generates from the server's own models.
 
-export interface Choice {
-  label: string;
-  confidence: number;
-}
+import type { components, paths } from "./schema";
 
-export interface Item extends Choice {
-  id: number;
-  path: string;
-  x?: number;
-  y?: number;
-  width?: number;
-  height?: number;
-  source: "model" | "person";
-  labelled: boolean;
-  alternatives: Choice[];
-  reason?: "cluster" | "unexplored" | "close call";
-  suggested?: string;
-}
+export type Schemas = components["schemas"];
+export type Item = Schemas["Item"];
+export type Class = Schemas["ClassSummary"];
+export type Overview = Schemas["Overview"];
+export type Change = Schemas["Outcome"];
 
-export interface Class {
-  label: string;
-  cluster: number;
-  status: "old" | "new";
-  unnamed: boolean;
-  size: number;
-  decided: number;
-  labelled: number;
-  cover: number | null;
-}
+type Json<T> = { content: { "application/json": T } };
+type Method = "get" | "post";
+type Routes<M extends Method> = {
+  [
+    P in keyof paths as paths[P] extends Record<M, object>
+      ? P extends `/api/${infer Name}`
+        ? Name
+        : never
+      : never
+  ]: paths[P][M];
+};
+type ReplyOf<Operation> = Operation extends { responses: { 200: Json<infer T> } } ? T : never;
+type BodyOf<Operation> = Operation extends { requestBody?: Json<infer T> } ? T : never;
 
-export interface Overview {
-  title: string;
-  run: string;
-  step: number;
-  undo: string | null;
-  redo: string | null;
-  published: boolean;
-  edited: boolean;
-  problem: string | null;
-  pile: number;
-  decided: number;
-  estimate: { right: number; low: number; high: number; images: number; since: number } | null;
-  mistakes: number;
-  pairs: number;
-  classes: Class[];
-  candidates: { ids: number[]; decided: number }[];
-}
-
-export interface Change {
-  summary: string;
-  step: number;
-  changed: number;
-}
-
-export interface Decision {
-  id: number;
-  label: string | null;
-}
+export type GetRoute = keyof Routes<"get">;
+export type Reply<R extends GetRoute> = ReplyOf<Routes<"get">[R]>;
+export type Query<R extends GetRoute> = Routes<"get">[R]["parameters"]["query"];
 
 export class Refusal extends Error {
   /** `status` is 0 if the server did not answer. */
@@ -69,8 +37,8 @@ export class Refusal extends Error {
   }
 }
 
-export async function request<T>(route: string, init?: RequestInit): Promise<T> {
-  const reply = await fetch(`api/${route}`, init).catch(() => {
+async function request<T>(address: string, init?: RequestInit): Promise<T> {
+  const reply = await fetch(`api/${address}`, init).catch(() => {
     throw new Refusal("The server does not answer. Is `newkind review` still running?", 0);
   });
   if (reply.ok) return reply.json();
@@ -78,14 +46,35 @@ export async function request<T>(route: string, init?: RequestInit): Promise<T> 
   throw new Refusal(body.error, reply.status);
 }
 
-export type Query = Record<string, string | number>;
-
-export function get<T>(route: string, query: Query = {}): Promise<T> {
-  const pairs = Object.entries(query).map(([key, value]) => [key, String(value)]);
-  return request(`${route}?${new URLSearchParams(pairs)}`);
+function encode(query: object = {}) {
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    [value ?? []].flat().map((each) => [key, String(each)]),
+  );
+  return new URLSearchParams(pairs);
 }
 
-export function post<T = Change>(route: string, body: object = {}): Promise<T> {
+export function get<R extends GetRoute>(route: R, query?: Query<R>): Promise<Reply<R>> {
+  return request(`${route}?${encode(query)}`);
+}
+
+export function post<R extends keyof Routes<"post">>(
+  route: R,
+  body: BodyOf<Routes<"post">[R]>,
+): Promise<ReplyOf<Routes<"post">[R]>> {
   const headers = { "Content-Type": "application/json" };
   return request(route, { method: "POST", headers, body: JSON.stringify(body) });
+}
+
+export function upload<R extends "import" | "import/preview">(
+  route: R,
+  file: Blob,
+  query?: Routes<"post">[R]["parameters"]["query"],
+): Promise<ReplyOf<Routes<"post">[R]>> {
+  return request(`${route}?${encode(query)}`, { method: "POST", body: file });
+}
+
+/** The server answers with a cookie, which the requests for pictures can carry too. */
+export async function openSession(token: string) {
+  const headers = { Authorization: `Bearer ${encodeURIComponent(token)}` };
+  await request("session", { method: "POST", headers });
 }

@@ -3,18 +3,22 @@
 import csv
 import io
 import re
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from urllib.parse import quote, unquote
 
 import httpx
+import uvicorn
 from starlette.testclient import TestClient
 
-from newkind.review.app.api import Api
-from newkind.review.app.guard import Guard
-from newkind.review.app.routes import application
+from newkind.review.app.application import application
+from newkind.review.app.session import Session
 from newkind.runs.run import Run
 
+TOKEN = "secret"
 BLUE, YELLOW, WHITE, GREEN = (
     [f"{colour}/{n // 6}/{n % 6} é.png" for n in range(4 * (colour == "green"), 12)]
     for colour in ("blue", "yellow", "white", "green")
@@ -26,10 +30,9 @@ class Script:
         self.client = client
 
     @classmethod
-    def in_process(cls, run, token=None):
-        review = Run(run)
-        app = Guard(application(Api(review, review.dataset)), token)
-        return cls(TestClient(app, base_url="http://127.0.0.1:3100"))
+    def in_process(cls, run, token=TOKEN):
+        app = application(Session(Run(run)), token)
+        return cls(TestClient(app, base_url="http://127.0.0.1:3100", headers=_bearer(token)))
 
     def get(self, route, **query):
         reply = self.client.get(f"/api/{route}", params=query)
@@ -62,16 +65,57 @@ class Script:
         ids = self.get("list", **query)["ids"]
         return self.get("items", ids=",".join(map(str, ids)))["images"]
 
+    def decided(self):
+        """Path -> label."""
+        return {image["path"]: image["label"] for image in self.images(show="decided")}
+
+    def rejected(self):
+        """Path -> the classes that it was rejected for."""
+        return {image["path"]: image["rejected"] for image in self.images() if image["rejected"]}
+
+    def images(self, **query):
+        return self.get("search", count=10_000, **query)["images"]
+
+    def history(self):
+        """Oldest first."""
+        return [step["summary"] for step in reversed(self.get("history")["steps"])]
+
+
+@contextmanager
+def on_thread(run, token=TOKEN):
+    """A real server on a free port, with no process to start. Yields its address and a script."""
+    app = application(Session(Run(run)), token)
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            with _client(address, token) as client:
+                yield address, Script(client)
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()
+
 
 @contextmanager
 def launched(run, *options):
-    """The real command on a free port. Yields its process, its address and a script."""
+    """The real command on a free port. Yields its process, the link that it prints and a script."""
     command = [sys.executable, "-m", "newkind", "review", str(run), "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            lines = (re.search(r"Reviewing on (\S+)", line) for line in process.stdout)
-            address = next(filter(None, lines))[1]
-            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
-                yield process, address, Script(client)
+            lines = (re.search(r"Reviewing on ((\S+)/#token=(\S+))", out) for out in process.stdout)
+            link, address, token = next(filter(None, lines)).groups()
+            with _client(address, unquote(token)) as client:
+                yield process, link, Script(client)
         finally:
             process.kill()
+
+
+def _client(address, token):
+    return httpx.Client(base_url=address, headers=_bearer(token), trust_env=False, timeout=60)
+
+
+def _bearer(token):
+    return {"Authorization": f"Bearer {quote(token, safe='')}"}

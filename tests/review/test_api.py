@@ -1,4 +1,6 @@
+import errno
 import io
+import re
 import shutil
 import sqlite3
 
@@ -8,11 +10,13 @@ from PIL import Image
 
 from newkind.core.errors import UserError
 from newkind.review import queue
-from newkind.review.app import routes
+from newkind.review.app import guard
+from newkind.review.app.session import Session
 from newkind.review.estimate import estimate
 from newkind.runs import results as results_module
 from newkind.runs.labels import space
 from newkind.runs.results import Block, write_part, write_summary
+from newkind.runs.run import Run
 from tests.review.apps import BLUE, GREEN, WHITE, YELLOW, Script, launched
 from tests.runs.synthetic import MARKUP, blobs, means, newkind, old_and_new, write_run
 
@@ -33,8 +37,9 @@ def test_looking_changes_nothing(run):
     assert {file: file.read_bytes() for file in run.rglob("*") if file.is_file()} == before
 
 
-def test_a_few_decisions_make_a_class_and_the_rest_follow(app):
-    assert app.decide(BLUE[:3], "sky")["changed"] == 9
+def test_a_few_decisions_make_a_class_and_a_merge_brings_the_rest(app):
+    assert app.decide(BLUE[:3], "sky")["question"]["cluster"] == "new-002"
+    app.post("rename", label="new-002", name="sky")
     rows = app.rows()
     assert [(rows[p]["label"], rows[p]["status"], rows[p]["source"]) for p in BLUE] == [
         *[("sky", "new", "person")] * 3,
@@ -144,10 +149,11 @@ def test_every_kind_of_step_is_undone_and_redone_after_a_restart(run, app):
     app.post("redo", 409)
 
 
+@pytest.mark.slow
 def test_a_decision_that_was_answered_survives_a_kill(run):
-    with launched(run) as (process, address, app):
-        assert address.startswith("http://127.0.0.1:")
-        assert app.client.get("/readyz").status_code == 200
+    with launched(run) as (process, link, app):
+        assert re.fullmatch(r"http://127.0.0.1:\d+/#token=[\w-]{32}", link)
+        assert app.client.get("/api/state", headers={"Authorization": ""}).status_code == 401
         app.decide(BLUE[:2], "sky")
         expected = app.csv()
         process.kill()
@@ -180,9 +186,14 @@ def test_two_servers_see_each_others_steps(run, app):
         ("decisions", {"decisions": [{"id": 0, "label": " "}]}, "empty"),
         ("decisions", {"decisions": [{"id": 0, "label": "new-077"}]}, "unnamed"),
         ("decisions", {"decisions": [{"id": 0, "label": "x" * 201}]}, "200 characters"),
-        ("decisions", {"decisions": [{"id": 0}]}, "decisions.0.label"),
+        ("decisions", {"decisions": [{"id": 0}]}, "decisions.0: give a"),
+        ("decisions", {"decisions": [{"id": 0, "not": "owl"}]}, "no class 'owl'"),
+        ("decisions", {"decisions": [{"id": 0, "label": "a"}, {"id": 0, "not": "A"}]}, "both"),
+        ("decisions", {"decisions": [{"path": "known/green/0/1 é.png", "not": "cat"}]}, "Move it"),
+        ("dismiss", {"ids": [60]}, "no item"),
+        ("different", {"label": "cat", "other": "cat"}, "twice"),
         ("decisions", {"decisions": [{"label": "a"}]}, "a path or an id"),
-        ("rename", {"label": "cat", "name": "dog"}, "was trained on"),
+        ("dissolve", {"label": "cat"}, "has training labels"),
         ("dissolve", {"label": "owl"}, "no class 'owl'"),
     ],
 )
@@ -192,7 +203,7 @@ def test_a_bad_request_names_the_cause_and_changes_nothing(run, app, route, body
 
 
 def test_a_body_past_the_limit_is_refused(app, monkeypatch):
-    monkeypatch.setattr(routes, "MAX_BODY_BYTES", 100)
+    monkeypatch.setattr(guard, "MAX_BODY_BYTES", 100)
     app.decide(BLUE, "sky", 413)
 
 
@@ -279,9 +290,9 @@ def test_without_its_shards_it_works_and_says_how_to_point_to_them(run, pile, tm
     assert "--shards" in app.client.get("/api/images/0").json()["error"]
     app.decide(BLUE[:1], "sky")
     moved = shutil.copytree(pile.parent / "shards", tmp_path / "moved")
-    with launched(run, "--shards", moved) as (*_, app):
-        assert app.get("state")["problem"] is None
-        assert app.client.get("/api/images/0").headers["content-type"] == "image/jpeg"
+    session = Session(Run(run, str(moved)))
+    assert session.problem is None
+    assert Image.open(io.BytesIO(session.pictures.jpeg(0, 16))).size == (16, 12)
 
 
 @pytest.mark.parametrize(
@@ -292,7 +303,6 @@ def test_without_its_shards_it_works_and_says_how_to_point_to_them(run, pile, tm
         {"Origin": "null"},
         {"Sec-Fetch-Site": "cross-site"},
         {"Sec-Fetch-Site": "same-site"},
-        {"Host": "example.org:3100", "Origin": "http://example.org:3100"},
     ],
 )
 def test_other_sites_pages_are_refused(app, headers):
@@ -307,9 +317,70 @@ def test_no_other_file_is_served(app, path):
 
 def test_a_token_guards_all_of_the_run(run):
     client = Script.in_process(run, token="s3;cret").client
-    assert [client.get(path).status_code for path in ("/", "/readyz")] == [200, 200]
-    for headers in ({}, {"Authorization": "Bearer other"}):
-        for path in ("/api/next", "/api/images/0", "/api/assignments.csv", "/api/session"):
-            assert client.get(path, headers=headers).status_code == 401
+    del client.headers["Authorization"]
+    assert {client.get(path).status_code for path in ("/", "/readyz", "/docs")} == {200}
+    for path, methods in client.get("/openapi.json").json()["paths"].items():
+        for method in methods:
+            for headers in ({}, {"Authorization": "Bearer other"}):
+                status = client.request(method, path, headers=headers).status_code
+                assert status == (200 if path == "/readyz" else 401), path
+    assert client.post("/api/session").status_code == 401
     assert client.post("/api/session", headers={"Authorization": "Bearer s3;cret"}).is_success
     assert client.get("/api/images/0").status_code == 200
+
+
+@pytest.mark.parametrize("token", ["", " \n"])
+def test_an_empty_token_is_refused(run, token):
+    with pytest.raises(UserError, match="token is empty"):
+        newkind("review", run, "--port", 0, "--token", token)
+
+
+def test_a_body_is_read_whatever_curl_calls_it(app):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+
+    def post(route, body):
+        return app.client.post(f"/api/{route}", content=body, headers=form)
+
+    assert post("decisions", '{"decisions": [{"id": 20, "label": "a&b=c"}]}').is_success
+    assert post("import", f"path,label\n{BLUE[0]},sky").is_success
+    assert post("undo", "").is_success
+    assert list(app.decided().values()) == ["a&b=c"]
+    assert "not JSON" in post("decisions", "{").json()["error"]
+    assert post("rename", '{"label": "cat", "name": "\\ud800"}').status_code == 400
+
+
+def test_a_full_disk_is_named_and_the_next_try_works(run, app, monkeypatch):
+    connect = sqlite3.connect
+
+    def with_no_room(*arguments, **options):
+        db = connect(*arguments, **options)
+        db.execute("PRAGMA max_page_count = 1")
+        return db
+
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", with_no_room)
+        assert "disk" in app.decide(BLUE[:1], "sky", 507)["error"]
+    app.decide(BLUE[:1], "sky")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", no_room)
+        assert "disk" in app.post("publish", 507)["error"]
+    app.post("publish")
+
+
+def test_the_command_previews_an_import_and_stops_before_a_worse_model(wild):
+    app = Script.in_process(wild)
+    file = wild.parent / "wrong.csv"
+    rows = [f"{image['path']},fox" for image in app.images(text="deer")]
+    file.write_text("\n".join(["path,label", *rows]))
+    assert "deer -> fox" in newkind("review", wild, "--import", file, "--dry-run")
+    assert app.history() == []
+    with pytest.raises(UserError, match="--accept-worse"):
+        newkind("review", wild, "--import", file, "--publish")
+    assert "worse" in app.post("publish", 409)["error"]
+    assert "since the preview" in app.post("publish", 409, step=0, accept_worse=True)["error"]
+    assert not app.get("state")["published"]
+    assert "Published" in newkind("review", wild, "--publish", "--accept-worse")
+    assert app.get("state")["published"]

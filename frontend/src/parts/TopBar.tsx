@@ -1,52 +1,17 @@
-import { useKeys } from "../hooks";
-import { busy, current, dialog, link, redo, undo } from "../store";
+import { useRef } from "preact/hooks";
+import { useKeys } from "../hooks/useKeys";
+import { openDialog } from "../state/dialogs";
+import { current } from "../state/overview";
+import { publishing } from "../state/publishing";
+import { unfinished } from "../state/queue";
+import { go, link, route } from "../state/route";
+import { nextRedo, nextUndo, redo, undo, undoKeys } from "../state/undo";
 import { counted, MODIFIER, number, percent } from "../words";
-import { Button, Dialog, IconButton } from "./basics";
+import { Button, IconButton } from "./controls";
+import { Help } from "./Help";
+import { Icon } from "./Icon";
 import { Publish } from "./Publish";
-
-const SHORTCUTS = {
-  Select: [
-    ["Click", "Select or deselect an image"],
-    ["Shift Click", "Select all up to here"],
-    ["Drag", "Select a rectangle"],
-    ["← → ↑ ↓", "Move; with Shift, extend"],
-    [`${MODIFIER} A`, "Select all"],
-    ["Esc", "Select none"],
-    ["Space", "Open at full size"],
-    ["L", "Show similar images"],
-  ],
-  Decide: [
-    ["C", "Confirm"],
-    ["M", "Move to a class"],
-    ["N", "Make a new class"],
-    ["J", "Mark as junk"],
-    ["U", "Take a decision back"],
-    ["Enter", "Finish the page"],
-    [`${MODIFIER} Z`, "Undo"],
-    [`${MODIFIER} Shift Z`, "Redo"],
-  ],
-};
-
-const Help = () => (
-  <Dialog title="Shortcuts" kind="wide">
-    <div class="columns">
-      {Object.entries(SHORTCUTS).map(([title, rows]) => (
-        <dl key={title} aria-label={title}>
-          {rows.map(([keys = "", text]) => (
-            <div key={keys}>
-              <dt>{text}</dt>
-              <dd>
-                {keys.split(" ").map((key) => (
-                  <kbd key={key}>{key}</kbd>
-                ))}
-              </dd>
-            </div>
-          ))}
-        </dl>
-      ))}
-    </div>
-  </Dialog>
-);
+import { drawerOpen } from "./Sidebar";
 
 const page = document.documentElement;
 page.dataset.theme = localStorage.getItem("theme") ?? "";
@@ -54,11 +19,12 @@ page.dataset.theme = localStorage.getItem("theme") ?? "";
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const other = (page.dataset.theme || system) === "dark" ? "light" : "dark";
-  localStorage.setItem("theme", (page.dataset.theme = other === system ? "" : other));
+  page.dataset.theme = other === system ? "" : other;
+  localStorage.setItem("theme", page.dataset.theme);
 }
 
 function Progress() {
-  const { decided, pile, estimate } = current();
+  const { decided, pile, earlier_decided, estimate } = current();
   const basis =
     estimate &&
     `A 95% interval, from ${counted(estimate.images, "image")} drawn at random. ` +
@@ -68,6 +34,7 @@ function Progress() {
       <progress value={decided} max={pile} aria-label="Decided" />
       <span>
         <b>{number(decided)}</b> of {number(pile)} decided
+        {earlier_decided > 0 && `, and ${number(earlier_decided)} in earlier rounds`}
       </span>
       {decided < pile && (
         <a href={link("sample")} title={basis ?? undefined}>
@@ -95,39 +62,65 @@ export const Brand = () => (
   </span>
 );
 
-export function TopBar() {
-  const state = current();
-  const help = () => (dialog.value = <Help />);
-  useKeys({
-    "mod+z": (event) => (event.shiftKey ? redo() : undo()),
-    "mod+y": redo,
-    "?": help,
-  });
+/** Searches the class that is open, or else all images. */
+function SearchBox() {
+  const input = useRef<HTMLInputElement>(null);
+  const { view, subject, options, visit } = route.value;
+  useKeys({ "/": () => input.current?.select() });
+  function submit(event: SubmitEvent) {
+    event.preventDefault();
+    const text = input.current?.value.trim();
+    input.current?.blur();
+    if (view === "class") go("search", text, { label: subject });
+    else go("search", text, view === "search" ? options : {});
+  }
   return (
-    <header class="top" aria-busy={busy.value}>
+    <form class="search" role="search" onSubmit={submit}>
+      <Icon name="search" />
+      <input
+        ref={input}
+        key={visit}
+        type="search"
+        aria-label="Search"
+        placeholder={view === "class" ? "Search this class" : "Search paths"}
+        defaultValue={view === "search" ? subject : ""}
+      />
+    </form>
+  );
+}
+
+export function TopBar() {
+  const { title, published } = current();
+  const saving = unfinished.value > 0;
+  const help = () => openDialog(<Help />);
+  useKeys({ ...undoKeys, "?": help });
+  return (
+    <header class="top" aria-busy={saving}>
+      <IconButton name="menu" title="Menu" onClick={() => (drawerOpen.value = !drawerOpen.value)} />
       <div class="identity">
         <Brand />
-        <span class="soft" title={state.title}>
-          {state.title}
+        <span class="soft" title={title}>
+          {title}
         </span>
       </div>
       <Progress />
+      <SearchBox />
       <IconButton
         name="undo"
-        title={`Undo (${MODIFIER} Z): ${state.undo ?? "nothing"}`}
-        disabled={!state.undo}
-        onClick={undo}
+        title={`Undo (${MODIFIER} Z): ${nextUndo() ?? "nothing"}`}
+        disabled={!nextUndo() && !saving}
+        onClick={() => undo()}
       />
       <IconButton
         name="redo"
-        title={`Redo (${MODIFIER} Shift Z): ${state.redo ?? "nothing"}`}
-        disabled={!state.redo}
+        title={`Redo (${MODIFIER} Shift Z): ${nextRedo() ?? "nothing"}`}
+        disabled={!nextRedo()}
         onClick={redo}
       />
       <IconButton name="theme" title="Light or dark" onClick={switchTheme} />
       <IconButton name="help" title="Shortcuts (?)" onClick={help} />
-      <Button primary={!state.published} onClick={() => (dialog.value = <Publish />)}>
-        Publish…
+      <Button primary={!published} onClick={() => openDialog(<Publish />)}>
+        {publishing.value ? "Publishing…" : "Publish…"}
       </Button>
     </header>
   );

@@ -1,162 +1,121 @@
-// Every image of a class, of a candidate, or of the pile.
+// Lists of any length: the pile, a class, the images like one image, a search.
 
-import { useMemo, useState } from "preact/hooks";
-import { type Class, post, type Query } from "../api";
-import { useKeys, useReply } from "../hooks";
-import { Button, Choices, Empty, Header, Waiting } from "../parts/basics";
-import { type Action, Bench } from "../parts/Bench";
-import { pickClass } from "../parts/Picker";
-import { act, classOf, current, decide, dialog, go, link, spelling } from "../store";
-import { counted, number } from "../words";
-import { Split } from "./Split";
+import { useMemo } from "preact/hooks";
+import type { Query } from "../api";
+import { Bench } from "../grid/Bench";
+import { useKeptRef } from "../hooks/useKept";
+import { type Loaded, useReply } from "../hooks/useReply";
+import { Button, Choices } from "../parts/controls";
+import { Empty, Header, Waiting } from "../parts/layout";
+import { type Decision, decisionsSince } from "../state/items";
+import { current } from "../state/overview";
+import { route, setOptions } from "../state/route";
+import { counted } from "../words";
+
+type ListQuery = NonNullable<Query<"list">>;
+export type Show = NonNullable<ListQuery["show"]>;
+type Order = NonNullable<ListQuery["order"]>;
+
+const ORDERS: [Order, string][] = [
+  ["typical", "Typical first"],
+  ["doubtful", "Doubtful first"],
+];
+
+function shows(): [Show, string][] {
+  const earlier: [Show, string][] = current().earlier ? [["earlier", "Earlier rounds"]] : [];
+  return [
+    ["all", "All"],
+    ["undecided", "Undecided"],
+    ["decided", "Decided"],
+    ...earlier,
+    ["labelled", "Training labels"],
+  ];
+}
+
+/** The address's value for an option, if it is one of the choices, and otherwise the first. */
+function chosen<T extends string>(option: string, choices: [T, string][]): T {
+  const values = choices.map(([value]) => value);
+  return values.find((value) => value === route.value.options[option]) ?? (values[0] as T);
+}
+
+export const chosenShow = () => chosen("show", shows());
+
+export const ShowChoices = () => (
+  <Choices
+    name="Show"
+    value={chosenShow()}
+    options={shows()}
+    onChange={(show) => setOptions({ show })}
+  />
+);
 
 interface ListProps {
-  query: Query;
-  preselected?: boolean;
-  primary?: (selected: number[]) => Action | undefined;
+  name: string;
+  reply: Loaded<{ ids: number[] }>;
+  show: Show;
+  label?: string | null;
+  empty?: string;
 }
 
-function List({ query, ...bench }: ListProps) {
-  const list = useReply<{ ids: number[] }>("list", query, current().step);
+export function List({ name, reply, show, label, empty = "No images here" }: ListProps) {
   // A refit reorders the list a little. Images keep their places, and newcomers go last.
-  const [places] = useState(() => new Map<number, number>());
-  const ids = useMemo(() => {
+  const places = useKeptRef(`${name}/places`, new Map<number, number>()).current;
+  const ordered = useMemo(() => {
     const place = (id: number) => places.get(id) ?? places.size;
-    list.data?.ids.forEach((id) => places.set(id, place(id)));
-    return list.data?.ids.toSorted((a, b) => place(a) - place(b));
-  }, [list.data]);
-  if (!ids) return <Waiting {...list} />;
-  if (!ids.length) return <Empty title="No images here" />;
-  return <Bench ids={ids} only={query.label?.toString()} {...bench} />;
+    reply.data?.ids.forEach((id) => places.set(id, place(id)));
+    return reply.data?.ids.toSorted((a, b) => place(a) - place(b));
+  }, [reply.data]);
+  if (!ordered) return <Waiting error={reply.error} />;
+
+  function leavesList(decision: Decision | undefined) {
+    if (!decision) return false;
+    if ("not" in decision) return decision.not === label;
+    if (decision.label === null) return show === "decided";
+    return show === "undecided" || (Boolean(label) && decision.label !== label);
+  }
+  const ids = ordered.filter((id) => !leavesList(decisionsSince(id, reply.revision).at(-1)));
+  if (!ids.length) return <Empty title={empty} />;
+  return <Bench key={name} name={name} ids={ids} about={label ?? undefined} />;
 }
 
-function Filtered({ query, ordered = true }: { query: Query; ordered?: boolean }) {
-  const [show, setShow] = useState("all");
-  const [order, setOrder] = useState("typical");
+export function Filtered({ label, like }: { label?: string; like?: number }) {
+  const show = chosenShow();
+  const order = chosen("order", ORDERS);
+  const reply = useReply("list", { label, like, show, order });
   return (
     <>
       <div class="row filters">
-        <Choices
-          name="Show"
-          value={show}
-          onChange={setShow}
-          options={[
-            ["all", "All"],
-            ["undecided", "Undecided"],
-            ["decided", "Decided"],
-            ["labelled", "Training labels"],
-          ]}
-        />
-        {ordered && (
+        <ShowChoices />
+        {like === undefined && (
           <Choices
             name="Order"
             value={order}
-            onChange={setOrder}
-            options={[
-              ["typical", "Typical first"],
-              ["doubtful", "Doubtful first"],
-            ]}
+            options={ORDERS}
+            onChange={(order) => setOptions({ order })}
           />
         )}
       </div>
-      <List key={show + order} query={{ ...query, show, order }} />
+      <List name={`${show}/${order}`} reply={reply} show={show} label={label} />
     </>
   );
 }
 
-export const All = () => (
-  <>
-    <Header title="All images" lead={`${counted(current().pile, "image")} in the pile`} />
-    <Filtered query={{}} />
-  </>
-);
+export function All() {
+  const { pile, earlier } = current();
+  const more = earlier ? `, and ${counted(earlier, "image")} from earlier rounds` : "";
+  return (
+    <>
+      <Header title="All images" lead={`${counted(pile, "image")} in the pile${more}`} />
+      <Filtered />
+    </>
+  );
+}
 
 export const Like = ({ subject }: { subject: string }) => (
   <>
     <Header title="Similar images" lead="The whole pile, by likeness to the image that you chose.">
       <Button onClick={() => history.back()}>Back</Button>
     </Header>
-    <Filtered query={{ like: subject }} ordered={false} />
+    <Filtered like={Number(subject)} />
   </>
 );
-
-export function OneClass({ subject }: { subject: string }) {
-  const found = classOf(subject);
-  if (found) return <ClassImages {...found} />;
-  return (
-    <Empty title={`There is no class ${subject} now`}>
-      <p>It was renamed, merged or dissolved, or its images went to other classes.</p>
-      <a href={link("queue")}>Go to the queue</a>
-    </Empty>
-  );
-}
-
-function ClassImages({ label, status, unnamed, size, decided, labelled }: Class) {
-  const become = async (name: string) => {
-    if (await act(() => post("rename", { label, name }))) go("class", spelling(name));
-  };
-  const rename = () =>
-    pickClass({ title: `Name ${label}`, naming: true, except: label, onPick: become });
-  const merge = () => pickClass({ title: `Merge ${label} into`, except: label, onPick: become });
-  const dissolve = async () => (await act(() => post("dissolve", { label }))) && go("queue");
-  const grow = () => go("grow", label);
-  useKeys({ r: status === "new" && rename, g: grow });
-  const facts = [counted(size, "image"), `${number(decided)} decided`];
-  if (labelled) facts.push(`learnt from ${counted(labelled, "training label")}`);
-  return (
-    <>
-      <Header
-        title={
-          <>
-            {label} <span class={`tag ${status}`}>{status}</span>
-          </>
-        }
-        lead={facts.join(" · ")}
-      >
-        {status === "new" && (
-          <>
-            <Button keys="R" primary={unnamed} onClick={rename}>
-              {unnamed ? "Name…" : "Rename…"}
-            </Button>
-            <Button onClick={merge}>Merge…</Button>
-            <Button onClick={dissolve}>Dissolve</Button>
-          </>
-        )}
-        <Button onClick={() => (dialog.value = <Split label={label} />)}>Split…</Button>
-        <Button keys="G" onClick={grow}>
-          Grow
-        </Button>
-      </Header>
-      <Filtered query={{ label }} />
-    </>
-  );
-}
-
-export function Candidate({ subject }: { subject: string }) {
-  function accept(ids: number[]) {
-    async function onPick(label: string) {
-      if (await decide(ids.map((id) => ({ id, label })))) go("grow", spelling(label));
-    }
-    pickClass({ title: `A class for ${counted(ids.length, "image")}`, naming: true, onPick });
-  }
-  const last = Number(subject) >= current().candidates.length;
-  const next = () => go("candidate", Number(subject) + 1);
-  useKeys({ "]": !last && next });
-  return (
-    <>
-      <Header
-        title={`Candidate ${subject}`}
-        lead="A tight group that may be a rare class. Deselect what does not belong, then accept it."
-      >
-        <Button keys="]" disabled={last} onClick={next}>
-          Next candidate
-        </Button>
-      </Header>
-      <List
-        query={{ candidate: subject }}
-        preselected
-        primary={(ids) => (ids.length ? { text: "Accept…", run: accept } : undefined)}
-      />
-    </>
-  );
-}

@@ -1,78 +1,68 @@
-// MorphoCluster's search (Schröder et al., 2020) for where a class ends: pages in order of likeness,
-// doubling the stride while they are all right, then bisecting. Only pages seen become decisions.
+// Finding where a class ends. The server chooses each page from the answers so far.
 
-import { useState } from "preact/hooks";
-import type { Decision } from "../api";
-import { useReply } from "../hooks";
-import { Button, Empty, Header, Waiting } from "../parts/basics";
-import { Bench } from "../parts/Bench";
-import { classOf, decide, go } from "../store";
+import { type Class, get } from "../api";
+import { useClass } from "../hooks/useClass";
+import { Button } from "../parts/controls";
+import { Empty, Header, Waiting } from "../parts/layout";
+import { decide, nameNow } from "../state/actions";
+import { go } from "../state/route";
+import { keepSheet, useSheet } from "../state/sheets";
 import { counted, number } from "../words";
+import { Vanished } from "./OneClass";
+import { type Answers, type Finish, PAGE, SheetBench } from "./SheetBench";
 
-const PAGE = 20;
+export function Grow({ subject }: { subject: string }) {
+  const found = useClass(subject);
+  return found ? <Growing key={found.cluster} {...found} /> : <Vanished label={subject} />;
+}
 
-export function Grow({ subject: label }: { subject: string }) {
-  const reply = useReply<{ ids: number[] }>("list", { near: label, show: "undecided" }, null);
-  // The last page known to be all right, and the first known not to be.
-  const [{ good, bad }, setBounds] = useState({ good: -1, bad: Infinity });
-  const [handled, setHandled] = useState<Decision[]>([]);
-  const pages = Math.ceil((reply.data?.ids.length ?? 0) / PAGE);
-  const over = good + 1 >= Math.min(bad, pages);
-  const page = bad < Infinity ? (good + bad) >> 1 : Math.min(Math.max(2 * good + 1, 0), pages - 1);
-  const ids = (reply.data?.ids ?? [])
-    .slice(page * PAGE, (page + 1) * PAGE)
-    .filter((id) => !handled.some((decision) => decision.id === id));
+function finish(label: string, { all, open, selected }: Answers): Finish {
+  const right = open.filter(({ id }) => !selected.includes(id)).length;
+  const decisions = open.map(({ id }) =>
+    selected.includes(id) ? { id, not: label } : { id, label },
+  );
+  let text = `Add ${right < all.length ? "the other" : "all"} ${number(right)}`;
+  if (!right) text = open.length ? "None belong" : "Next page";
+  const save = async () =>
+    !decisions.length || decide(decisions, { keep_decided: true, finishesSheet: true });
+  return { text, save };
+}
 
-  async function finish(wrong: number[]) {
-    const right = ids.filter((id) => !wrong.includes(id));
-    if (right.length && !(await decide(right.map((id) => ({ id, label }))))) return;
-    const allRight = !wrong.length && handled.every((decision) => decision.label === label);
-    setBounds(allRight ? { good: page, bad } : { good, bad: page });
-    setHandled([]);
-  }
-
-  async function correct(decisions: Decision[]) {
-    const change = await decide(decisions);
-    if (change) setHandled((before) => [...before, ...decisions]);
-    return change;
-  }
-
-  function text(wrong: number) {
-    if (wrong === ids.length) return "None belong";
-    return wrong ? `Add the other ${number(ids.length - wrong)}` : `Add all ${number(ids.length)}`;
-  }
-
-  const found = classOf(label);
+function Growing({ label, cluster, size, decided }: Class) {
+  const { sheet, error } = useSheet(`grow/${cluster}`, () =>
+    get("grow", { label: nameNow(label), count: PAGE }),
+  );
+  const hasPage = Boolean(sheet?.entries.length);
+  const atEdge = sheet && (!hasPage || sheet.last);
   return (
     <>
       <Header
         title={`Grow ${label}`}
-        lead={
-          over
-            ? ""
-            : `Page ${number(page + 1)} of ${number(pages)}, by likeness. Select the images that do not belong.`
-        }
+        lead={`The undecided images most like this class. Each answer moves its edge. It now has ${counted(size, "image")}, ${number(decided)} of them decided.`}
       >
-        <Button primary={over} onClick={() => go("class", label)}>
-          Show the class
-        </Button>
+        <Button onClick={() => go("class", label)}>Show the class</Button>
       </Header>
-      {!reply.data ? (
-        <Waiting {...reply} />
-      ) : over ? (
+      {!sheet && <Waiting error={error} />}
+      {atEdge && (
         <Empty title="You have found its edge">
-          <p>
-            {label} now has {counted(found?.size ?? 0, "image")}: {number(found?.decided ?? 0)} that
-            you decided, and the rest predicted from those.
-          </p>
+          <p>The images that are left are unlikely to be {label}.</p>
+          <div class="row">
+            {hasPage && (
+              <Button onClick={() => keepSheet({ ...sheet, last: false })}>Look at more</Button>
+            )}
+            <Button primary onClick={() => go("candidates")}>
+              Go to the candidates
+            </Button>
+          </div>
         </Empty>
-      ) : (
-        <Bench
-          key={page}
-          ids={ids}
-          onDecide={correct}
-          hint="Select those that do not belong."
-          primary={(wrong) => ({ text: text(wrong.length), run: finish })}
+      )}
+      {sheet && !atEdge && (
+        <SheetBench
+          sheet={sheet}
+          about={label}
+          hint={`Select those that are not ${label}.`}
+          isAnswered={(now) => now.source === "person" || now.rejected.includes(label)}
+          finish={(answers) => finish(label, answers)}
         />
       )}
     </>

@@ -1,152 +1,142 @@
 // Views that hand over a page at a time: correct what is wrong, then confirm the rest.
 
-import { useEffect, useRef, useState } from "preact/hooks";
-import { type Decision, type Item, post } from "../api";
-import { useReply } from "../hooks";
-import { Empty, Header, Waiting } from "../parts/basics";
-import { Bench } from "../parts/Bench";
-import { act, current, spelling } from "../store";
+import { get, type Item, type Refusal } from "../api";
+import { Empty, Header, Waiting } from "../parts/layout";
+import { decide } from "../state/actions";
+import { fail } from "../state/messages";
+import { current } from "../state/overview";
+import { dropSheet, useSheet } from "../state/sheets";
 import { counted, number, percent } from "../words";
+import { type Answers, type Finish, PAGE, SheetBench } from "./SheetBench";
 
-const PAGE = 20;
+const HINT = "Select the wrong ones to move them.";
 
-interface Props {
-  route: "next" | "sample" | "mistakes";
-  empty: [string, string];
+/** Images that this tab is not asked about again until it is reloaded. */
+const skipped = new Set<number>();
+const skip = (ids: number[]) => ids.forEach((id) => skipped.add(id));
+
+async function unskipped(route: "next" | "mistakes") {
+  const { images } = await get(route, { count: PAGE + skipped.size });
+  return images.filter(({ id }) => !skipped.has(id)).slice(0, PAGE);
 }
 
-function Pages(props: Props) {
-  const [turn, setTurn] = useState(0);
-  const [skipped, setSkipped] = useState<number[]>([]);
-  const next = () => setTurn((before) => before + 1);
-  // A correction on this page must not replace it. Any other step does, an undo for one.
-  const { step } = current();
-  const expected = useRef(step);
-  useEffect(() => {
-    if (step !== expected.current) next();
-    expected.current = step;
-  }, [step]);
-  return (
-    <Turn
-      key={turn}
-      {...props}
-      skipped={skipped}
-      onOwnStep={(own) => (expected.current = own)}
-      onSkip={(ids) => setSkipped([...skipped, ...ids])}
-      onTurn={next}
-    />
-  );
+/** Side by side, an image that does not belong stands out. */
+const byClass = (images: Item[]) => images.toSorted((a, b) => a.label.localeCompare(b.label));
+
+function confirmText({ all, open }: Answers) {
+  if (!open.length) return "Next page";
+  return `Confirm ${open.length < all.length ? "the other" : "all"} ${number(open.length)}`;
 }
 
-interface Events {
-  onOwnStep: (step: number) => void;
-  onSkip: (ids: number[]) => void;
-  onTurn: () => void;
+function confirmRest(answers: Answers, keep_decided: boolean): Finish | undefined {
+  if (answers.selected.length) return undefined;
+  const decisions = answers.open.map(({ id, label }) => ({ id, label }));
+  const save = async () =>
+    !decisions.length || decide(decisions, { keep_decided, finishesSheet: true });
+  return { text: confirmText(answers), save };
 }
 
-function Turn({ route, empty, skipped, ...events }: Props & Events & { skipped: number[] }) {
-  const [before] = useState(skipped);
-  const reply = useReply<{ images: Item[] }>(route, { count: PAGE + before.length }, null);
-  if (!reply.data) return <Waiting {...reply} />;
-  const page = reply.data.images.filter(({ id }) => !before.includes(id)).slice(0, PAGE);
-  if (!page.length)
-    return (
-      <Empty title={empty[0]}>
-        <p>{empty[1]}</p>
-      </Empty>
-    );
-  // Side by side, an image that does not belong stands out.
-  if (route !== "mistakes") page.sort((a, b) => a.label.localeCompare(b.label));
-  const items = page.filter(({ id }) => !skipped.includes(id));
-  return <Page items={items} sample={route === "sample"} {...events} />;
-}
-
-interface PageProps extends Events {
-  items: Item[];
-  sample: boolean; // it counts only as a whole, so corrections wait for the end of the page
-}
-
-function Page({ items, sample, onOwnStep, onSkip, onTurn }: PageProps) {
-  const [given, setGiven] = useState(new Map<number, string>());
-  const shown = items.map((item): Item => {
-    const label = given.get(item.id);
-    if (label === undefined) return item;
-    return {
-      ...item,
-      label: spelling(label),
-      source: "person",
-      reason: undefined,
-      suggested: undefined,
-    };
-  });
-  const rest = shown.filter(({ id }) => sample || !given.has(id));
-
-  async function correct(decisions: Decision[]) {
-    const send = () => post("decisions", { decisions });
-    if (!sample && !(await act(send, { then: ({ step }) => onOwnStep(step) }))) return false;
-    setGiven(
-      (before) => new Map([...before, ...decisions.map((d) => [d.id, d.label ?? ""] as const)]),
-    );
-    return true;
-  }
-
-  function finish() {
-    const decisions = rest.map(({ id, label }) => ({ id, label }));
-    if (decisions.length) act(() => post("decisions", { decisions, sample }));
-    else onTurn();
-  }
-
-  let text = `Confirm ${rest.length < items.length ? "the other" : "all"} ${number(rest.length)}`;
-  if (!rest.length) text = "Next page";
-  return (
-    <Bench
-      ids={shown.map(({ id }) => id)}
-      fixed={new Map(shown.map((item) => [item.id, item]))}
-      onDecide={correct}
-      onSkip={sample ? undefined : onSkip}
-      hint="Select the wrong ones to move them."
-      primary={(selected) => (selected.length ? undefined : { text, run: finish })}
-    />
-  );
-}
-
-const ALL_DECIDED: [string, string] = ["Nothing is left to look at", "Publish when you are ready."];
-
-export const Queue = () => (
-  <>
-    <Header
-      title="Queue"
-      lead="The images that teach the most. Correct the wrong ones and confirm the rest; the whole pile follows."
-    />
-    <Pages route="next" empty={ALL_DECIDED} />
-  </>
+const AllDecided = () => (
+  <Empty title="Nothing is left to look at">
+    <p>Publish when you are ready.</p>
+  </Empty>
 );
 
-export function SpotCheck() {
-  const { estimate } = current();
-  const lead = estimate
-    ? `${percent(estimate.right)} of the last ${counted(estimate.images, "image")} drawn were right. More pages narrow the interval.`
-    : "Images drawn at random, to measure how much of the rest is right. A page is saved when you confirm it.";
+export function Queue() {
+  const { sheet, error } = useSheet("queue", async () => ({
+    images: byClass(await unskipped("next")),
+  }));
   return (
     <>
-      <Header title="Spot check" lead={lead} />
-      <Pages route="sample" empty={ALL_DECIDED} />
+      <Header
+        title="Queue"
+        lead="The images that the model learns most from. Correct the wrong ones and confirm the rest; the whole pile follows."
+      />
+      {!sheet && <Waiting error={error} />}
+      {sheet?.entries.length === 0 && <AllDecided />}
+      {sheet && sheet.entries.length > 0 && (
+        <SheetBench
+          sheet={sheet}
+          hint={HINT}
+          onSkip={skip}
+          isAnswered={(now, first) => now.source === "person" || now.rejected.includes(first.label)}
+          finish={(answers) => confirmRest(answers, true)}
+        />
+      )}
     </>
   );
 }
 
-export const Mistakes = () => (
-  <>
-    <Header
-      title="Label mistakes"
-      lead="Labels that all the others speak against, the most doubtful first. Move the wrong ones; those that you confirm are not asked about again."
-    />
-    <Pages
-      route="mistakes"
-      empty={[
-        "No label looks wrong",
-        "Each was checked by cross-validation, in every class with four labels or more.",
-      ]}
-    />
-  </>
-);
+/** The whole page is sent, each image with the prediction that was shown for it. */
+function finishSpotCheck(answers: Answers): Finish | undefined {
+  if (answers.selected.length) return undefined;
+  const decisions = answers.all.map(({ first, now }) => ({
+    id: now.id,
+    label: now.label,
+    predicted: first.label,
+  }));
+  function onFailure(error: Error) {
+    fail(`Not saved. ${error.message}`);
+    if ((error as Refusal).status === 409) dropSheet("sample");
+  }
+  const options = { sample: true, keep_decided: true, finishesSheet: true, onFailure };
+  return { text: confirmText(answers), save: () => decide(decisions, options) };
+}
+
+export function SpotCheck() {
+  const { sheet, error } = useSheet("sample", async () => ({
+    images: byClass((await get("sample", { count: PAGE })).images),
+  }));
+  const { estimate } = current();
+  const lead = estimate
+    ? `${percent(estimate.right)} of the last ${counted(estimate.images, "image")} drawn were right. More pages narrow the interval.`
+    : "Images drawn at random, to measure how much of the rest is right. A page counts once you confirm it.";
+  return (
+    <>
+      <Header title="Spot check" lead={lead} />
+      {!sheet && <Waiting error={error} />}
+      {sheet?.entries.length === 0 && <AllDecided />}
+      {sheet && sheet.entries.length > 0 && (
+        <SheetBench
+          sheet={sheet}
+          hint={HINT}
+          needsClass
+          isAnswered={(now) => now.source === "person"}
+          finish={finishSpotCheck}
+        />
+      )}
+    </>
+  );
+}
+
+export function Mistakes() {
+  const { sheet, error } = useSheet("mistakes", async () => ({
+    images: await unskipped("mistakes"),
+  }));
+  return (
+    <>
+      <Header
+        title="Label mistakes"
+        lead="Labels that the other labels speak against, the most doubtful first. Move the wrong ones. Those that you confirm are not listed again."
+      />
+      {!sheet && <Waiting error={error} />}
+      {sheet?.entries.length === 0 && (
+        <Empty title="No label looks wrong">
+          <p>Each label was checked against the others by cross-validation.</p>
+        </Empty>
+      )}
+      {sheet && sheet.entries.length > 0 && (
+        <SheetBench
+          sheet={sheet}
+          hint={HINT}
+          needsClass
+          onSkip={skip}
+          isAnswered={(now, first) =>
+            now.source === "model" || now.checked || now.label !== first.label
+          }
+          finish={(answers) => confirmRest(answers, false)}
+        />
+      )}
+    </>
+  );
+}

@@ -1,41 +1,40 @@
 """`newkind review`: one process, which serves a run until it is stopped."""
 
 import logging
-import secrets
 import socket
 from contextlib import suppress
 from urllib.parse import quote
 
 import uvicorn
 
+from newkind.core import access
 from newkind.core.errors import UserError
-from newkind.datasets.dataset import Dataset
-from newkind.review.app.api import Api
-from newkind.review.app.guard import Guard, is_loopback
-from newkind.review.app.routes import application
+from newkind.review.app.application import application
+from newkind.review.app.session import Session
 from newkind.runs.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def serve(review: Run, dataset: Dataset | None, host: str, port: int, token: str | None) -> None:
-    """Other machines never get in without a token: if none is given, one is made up."""
-    made_up = None if token or is_loopback(host) else secrets.token_urlsafe(16)
+def serve(run: Run, host: str, port: int, token: str | None) -> None:
+    """Nobody gets in without the token, not even on this machine. None makes one up."""
+    token = access.new_token() if token is None else access.clean_token(token)
     with _listen(host, port) as listener:
-        log.info("Loading %s images...", f"{len(review.items):,}")
-        api = Api(review, dataset)
-        if problem := api.state()["problem"]:  # which also fits the classifier for the first time
-            log.warning(problem)
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        log.info("Reviewing on %s%s", address, f"/#token={quote(made_up)}" if made_up else "")
-        log.info("Each decision is saved as you make it. Ctrl-C stops the app.")
+        log.info("Loading %s images...", f"{len(run.items):,}")
+        session = Session(run)
+        session.overview()  # fits the classifier, so that the first page comes quickly
+        if session.problem:
+            log.warning(session.problem)
         config = uvicorn.Config(
-            Guard(application(api), token or made_up),
+            application(session, token),
             lifespan="off",
             ws="none",
             log_level="warning",
             proxy_headers=False,
         )
+        address = access.url(host, listener.getsockname()[1])
+        log.info("Reviewing on %s/#token=%s", address, quote(token, safe=""))
+        log.info("Open that link. Each decision is saved as you make it. Ctrl-C stops the app.")
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

@@ -1,0 +1,1 @@
+"""The routes under /api. Their docstrings are the text of /docs."""
