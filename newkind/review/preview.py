@@ -140,7 +140,7 @@ def _served_classes(state: State, card: ModelCard, items: Indices) -> Labels:
     for block in results.blocks(earlier=True):
         embeddings = block.embeddings[wanted[start : start + len(block.paths)]]
         start += len(block.paths)
-        best, _ = rank(card, embeddings, embeddings @ results.prototypes.T, 1)
+        best, _ = rank(card, embeddings, results.scores(embeddings), 1)
         clusters.append(best[:, 0])
     return _classes_now(state, card)[np.concatenate(clusters)]
 

@@ -194,7 +194,7 @@ class State:
     def _trained_ranking(self) -> Ranking:
         card = self._card.model_copy(update={"clusters": self.graph_clusters})
         parts = [
-            rank(card, block.pooled, block.pooled @ self.results.prototypes.T, RANKS)
+            rank(card, block.pooled, self.results.scores(block.pooled), RANKS)
             for block in self.results.blocks(earlier=True)
         ]
         prototypes, probabilities = map(np.concatenate, zip(*parts, strict=True))
