@@ -27,7 +27,7 @@ ROUNDING = 0.00501  # of a confidence that a spreadsheet has cut to two decimals
 Unclear = Literal["take", "skip"]
 
 
-class Example(NamedTuple):
+class LabelChange(NamedTuple):
     path: str
     before: str
     after: str
@@ -42,9 +42,9 @@ class ImportPlan:
     labels: dict[int, str]  # item -> label
     overwritten: int  # of those, the items that a person had given another label
     new_classes: list[str]
-    examples: list[Example]
+    examples: list[LabelChange]
     unclear: int  # rows of an older file that may be edits or outdated predictions
-    unclear_examples: list[Example]
+    unclear_examples: list[LabelChange]
 
     @property
     def new(self) -> int:
@@ -101,9 +101,11 @@ def _plan(run: Run, table: Iterable[Row], name: str, ambiguous: Unclear | None) 
     def label_now(item: int) -> str:
         return str(state.classes[state.labels[item]].label)
 
-    def examples(labels: dict[int, str]) -> list[Example]:
+    def examples(labels: dict[int, str]) -> list[LabelChange]:
         first = list(labels)[:EXAMPLES]
-        return [Example(state.items.paths[item], label_now(item), labels[item]) for item in first]
+        return [
+            LabelChange(state.items.paths[item], label_now(item), labels[item]) for item in first
+        ]
 
     labels = {
         item: label
@@ -315,7 +317,7 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _listed(examples: list[Example], total: int) -> list[str]:
+def _listed(examples: list[LabelChange], total: int) -> list[str]:
     lines = [f"  {path}: {before} -> {after}" for path, before, after in examples]
     if total > len(examples):
         lines.append(f"  and {total - len(examples):,} more")

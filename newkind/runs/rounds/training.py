@@ -15,7 +15,8 @@ from scipy.optimize import linear_sum_assignment
 from newkind.core import storage
 from newkind.core.card import Cluster
 from newkind.core.errors import UserError
-from newkind.datasets.dataset import Dataset, NoShards
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.manifest import NoShards
 from newkind.datasets.joined import Joined
 from newkind.runs.decisions import class_ids
 from newkind.runs.names import is_unnamed
