@@ -78,17 +78,8 @@ def plan_import(run: Run, data: bytes, name: str, ambiguous: Unclear | None = No
     Args:
         ambiguous: what to do with rows that may or may not be edits.
     """
-    return _plan(run, stream_table(data, name, COLUMNS, OPTIONAL), name, ambiguous)
-
-
-def import_rows(run: Run, rows: list[Row], name: str) -> str:
-    change = apply_import(run, _plan(run, rows, name, None))
-    return change.summary if change else f"{name} holds no decision that is new."
-
-
-def _plan(run: Run, table: Iterable[Row], name: str, ambiguous: Unclear | None) -> ImportPlan:
     reader = _Reader(run, name)
-    rows = reader.rows(table)
+    rows = reader.rows(stream_table(data, name, COLUMNS, OPTIONAL))
     edits, doubtful = reader.edits(rows)
     if ambiguous == "take":
         edits |= doubtful
