@@ -21,6 +21,8 @@ from newkind.trainer.config.loading import build_config
 from newkind.trainer.prepare import defaults
 from tests.tiny import BIN, finish, flags, start, write_pictures
 
+pytestmark = pytest.mark.slow
+
 BLOCKED = "import sys; sys.modules.update(deepspeed=None, triton=None)\n"
 MAIN = "from newkind.cli.main import main; main()"
 

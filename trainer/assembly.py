@@ -46,7 +46,8 @@ def build_trainer(
         log.info("Resuming at step %d of %d.", trainer.step, trainer.total_steps)
         return trainer
 
-    count, objective = len(data.clusters(config.model.classes)), config.objective
+    count = len(data.clusters(config.model.classes))
+    objective = config.objective
     prototypes = world.wait_for_main(
         lambda: start.first_prototypes(
             origin, count, objective, config.train.seed, later_round=data.previous is not None
@@ -69,7 +70,9 @@ def run_trainer(
     resumed: Checkpoint | None,
 ) -> None:
     """Train to the last step, with checkpoints and metrics in the run folder."""
-    run, world, train = Path(config.output).expanduser(), trainer.world, config.train
+    run = Path(config.output).expanduser()
+    world = trainer.world
+    train = config.train
     checkpoints = Checkpointer(
         run,
         world,
@@ -116,7 +119,8 @@ def _student(config: Config, tail: Tail, prototypes: Tensor) -> Student:
 def _trainer(
     config: ResolvedConfig, data: TrainingSet, feed: Feed, student: Student, world: World
 ) -> Trainer:
-    train, device = config.train, world.device
+    train = config.train
+    device = world.device
     clusters = data.clusters(config.model.classes)[: len(student.classifier.weight)]
     owned = torch.from_numpy(feed.rows).to(device)
     return Trainer(
@@ -151,7 +155,8 @@ def _engine(config: ResolvedConfig, student: Student) -> Engine:
         momentum=train.momentum,
         weight_decay=train.weight_decay,
     )
-    bf16, clip = train.precision == "bf16", train.max_gradient_norm
+    bf16 = train.precision == "bf16"
+    clip = train.max_gradient_norm
     if not is_launched():
         return Engine(student, optimizer, bf16=bf16, clip=clip)
     return DeepSpeedEngine(

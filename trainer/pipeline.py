@@ -99,7 +99,10 @@ def learn(
         outputs.write_results(config, data, feed, final, record.class_count, world)
     effect = None
     if student is not None and config.objective.readout:  # which has sorted the frozen features
-        effect = world.wait_for_main(lambda: closing.training_effect(frozen, Results(folder.path)))
+        clusters = len(data.clusters(config.model.classes))
+        effect = world.wait_for_main(
+            lambda: closing.training_effect(frozen, clusters, Results(folder.path))
+        )
     return Outcome(student, effect)
 
 

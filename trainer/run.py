@@ -14,8 +14,8 @@ def main() -> None:
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     # The launcher has replaced the list of GPUs with 0, 1, ..., and cannot take UUIDs.
-    if (visible := os.environ.get("NEWKIND_VISIBLE_DEVICES")) is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    if "NEWKIND_VISIBLE_DEVICES" in os.environ:
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["NEWKIND_VISIBLE_DEVICES"]
     from newkind.core.failure import explain, explained, status_of
     from newkind.core.progress import log_to_stdout
     from newkind.trainer.config.loading import load_config
@@ -39,7 +39,8 @@ def main() -> None:
             with leaving_together():
                 train(config)
         except Exception as error:
-            if (message := explain(error)) is None:
+            message = explain(error)
+            if message is None:
                 raise
             # Most mistakes are met by every rank. The node's first says so, and the launcher
             # ends the others before they repeat it.

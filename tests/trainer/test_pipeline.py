@@ -21,6 +21,8 @@ from newkind.trainer.runtime.distributed import World
 from tests.processes import metric_lines, outcome
 from tests.tiny import settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def values(shards, backbone, tmp_path):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from newkind.datasets.joined import Images
 from newkind.trainer.data.prefetch import prefetched
-from newkind.trainer.data.stream import Sample, in_order
+from newkind.trainer.data.stream import ImageFile, in_order
 from newkind.trainer.data.views import Views
 from newkind.trainer.model.backbone import Prefix
 
@@ -82,7 +82,7 @@ def blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + BLOCK_IMAGES] for start in range(0, len(rows), BLOCK_IMAGES)]
 
 
-def _read(images: Images, wanted: list[Request]) -> Iterator[tuple[list[Sample], list[int]]]:
+def _read(images: Images, wanted: list[Request]) -> Iterator[tuple[list[ImageFile], list[int]]]:
     """Requests that follow each other in the shards are read in one pass."""
     if not wanted:
         return
@@ -93,5 +93,5 @@ def _read(images: Images, wanted: list[Request]) -> Iterator[tuple[list[Sample],
             yield list(islice(samples, len(rows))), views
 
 
-def _lasting(views: Views, job: tuple[list[Sample], list[int]]) -> np.ndarray:
+def _lasting(views: Views, job: tuple[list[ImageFile], list[int]]) -> np.ndarray:
     return views.lasting(*job)

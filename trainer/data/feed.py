@@ -196,6 +196,6 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def _fresh_pairs(views: Views, seed: int, job: tuple[int, list[stream.Sample]]) -> np.ndarray:
+def _fresh_pairs(views: Views, seed: int, job: tuple[int, list[stream.ImageFile]]) -> np.ndarray:
     step, samples = job
     return views.pairs(samples, seed=seed, step=step)

@@ -35,7 +35,8 @@ def prefetched(
         pin_memory=device.type == "cuda",
         worker_init_fn=_leave_stopping_to_the_parent,
     )
-    _running.add(batches := iter(loader))
+    batches = iter(loader)
+    _running.add(batches)
     try:
         for prepared in batches:
             if isinstance(prepared, Exception):

@@ -68,16 +68,16 @@ class Sampler:
         seed: Sequence[int],
     ) -> None:
         """`rows` and `batch_size` are this rank's; `labels` goes with `rows`."""
-        self.rows, self._labels = rows, labels
-        labelled, unlabelled = rows[labels >= 0], rows[labels < 0]
+        self.rows = rows
+        self._labels = labels
+        labelled = rows[labels >= 0]
+        unlabelled = rows[labels < 0]
         share = max(min(batch_size // 2, len(labelled)), batch_size - len(unlabelled))
-        self.pools = [
-            Pool(pool, count, shard_starts, [*seed, index])
-            for index, (pool, count) in enumerate(
-                [(labelled, share), (unlabelled, batch_size - share)]
-            )
-            if count
-        ]
+        self.pools = []
+        if share:
+            self.pools.append(Pool(labelled, share, shard_starts, [*seed, 0]))
+        if share < batch_size:
+            self.pools.append(Pool(unlabelled, batch_size - share, shard_starts, [*seed, 1]))
         self._weights = np.concatenate(
             [np.full(pool.share, len(pool.rows) / pool.share, np.float32) for pool in self.pools]
         )
@@ -116,7 +116,10 @@ class Pool:
     def __init__(
         self, rows: np.ndarray, share: int, shard_starts: Sequence[int], seed: list[int]
     ) -> None:
-        self.rows, self.share, self.shard_starts, self.seed = rows, share, shard_starts, seed
+        self.rows = rows
+        self.share = share
+        self.shard_starts = shard_starts
+        self.seed = seed
         counts = np.diff(np.searchsorted(rows, shard_starts), append=len(rows))
         self._counts = counts[counts > 0]  # of each shard that has some of the rows
         self._steps = len(rows) // share  # of a pass
@@ -139,7 +142,7 @@ class Pool:
         return self.rows[np.argsort(keys, kind="stable")]
 
     def _windows(self, random: np.random.Generator) -> np.ndarray:
-        """For each shard, the number of the group of shards that it is mixed within."""
+        """For each shard, the number of the window of shards that it is mixed within."""
         return random.permutation(len(self._counts)) // WINDOW_SHARDS
 
 
@@ -151,12 +154,14 @@ class SequentialPool(Pool):
 
     def _order(self, number: int) -> np.ndarray:
         random = np.random.default_rng([*self.seed, number])
-        shards, windows = np.split(self.rows, self._counts.cumsum()[:-1]), self._windows(random)
-        order, done = np.empty_like(self.rows), 0
+        shards = np.split(self.rows, self._counts.cumsum()[:-1])
+        windows = self._windows(random)
+        order = np.empty_like(self.rows)
+        done = 0
         for window in range(windows.max() + 1):
-            group = [shards[shard] for shard in np.flatnonzero(windows == window)]
-            rows = np.concatenate(group)
-            arrival = np.concatenate([np.arange(len(part)) / len(part) for part in group])
+            mixed = [shards[shard] for shard in np.flatnonzero(windows == window)]
+            rows = np.concatenate(mixed)
+            arrival = np.concatenate([np.arange(len(part)) / len(part) for part in mixed])
             keys = arrival * len(rows) + SHUFFLE_IMAGES * random.random(len(rows))
             order[done : done + len(rows)] = rows[np.argsort(keys, kind="stable")]
             done += len(rows)

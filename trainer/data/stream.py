@@ -25,10 +25,10 @@ from newkind.datasets.shard_index import hash64
 JUMP_BYTES = 2**24  # a longer gap between wanted images is skipped with a new request
 REMOTE_AHEAD = 64  # images of each open shard, so that no shard waits for another's server
 
-Sample = tuple[int, bytes]  # a row, and its image file
+ImageFile = tuple[int, bytes]  # a row, and its image file
 
 
-def batches(images: Images, passes: Iterable[np.ndarray], size: int) -> Iterator[list[Sample]]:
+def batches(images: Images, passes: Iterable[np.ndarray], size: int) -> Iterator[list[ImageFile]]:
     """Each pass's rows in that order, `size` at a time."""
     pipeline = wds.DataPipeline(
         lambda: passes,
@@ -38,14 +38,14 @@ def batches(images: Images, passes: Iterable[np.ndarray], size: int) -> Iterator
     return iter(pipeline)
 
 
-def in_order(images: Images, order: np.ndarray) -> Iterator[Sample]:
+def in_order(images: Images, order: np.ndarray) -> Iterator[ImageFile]:
     """These rows' images. Each shard is read once; what comes early waits in memory."""
     rows = np.sort(order)
     repeats = Counter(rows[1:][rows[1:] == rows[:-1]].tolist())
     starts = np.array([shard.start for shard in images.shards])
     by_shard = np.split(rows, rows.searchsorted(starts[1:]))
     unread: dict[int, int] = {}
-    streams: dict[int, Generator[Sample, None, None]] = {}
+    streams: dict[int, Generator[ImageFile, None, None]] = {}
     waiting: dict[int, bytes] = {}
     for row in map(int, order):
         shard = int(starts.searchsorted(row, "right")) - 1
@@ -65,18 +65,19 @@ def in_order(images: Images, order: np.ndarray) -> Iterator[Sample]:
             del waiting[row]
 
 
-def _shard_samples(images: Images, rows: np.ndarray) -> Generator[Sample, None, None]:
+def _shard_samples(images: Images, rows: np.ndarray) -> Generator[ImageFile, None, None]:
     """Some rows of one shard, in the order in which they lie."""
     dataset, first = (
         images.locate(int(rows[0])) if isinstance(images, Joined) else (images, rows[0])
     )
     number, position = dataset.find(first)
-    shard, shift = dataset.shards[number], int(rows[0] - first)
+    shard = dataset.shards[number]
+    shift = int(rows[0] - first)  # from a row of `dataset` to the same row of `images`
     records = dataset.index(number).rows[rows - rows[0] + position]
     by_offset = np.argsort(records["offset"], kind="stable")
     gaps = np.diff(records["offset"][by_offset]) - records["size"][by_offset][:-1]
 
-    def samples() -> Generator[Sample, None, None]:
+    def samples() -> Generator[ImageFile, None, None]:
         for run in np.split(by_offset, np.flatnonzero(gaps > JUMP_BYTES) + 1):
             pipeline = wds.DataPipeline(
                 partial(_members, shard.url, int(records["offset"][run[0]])),
@@ -101,8 +102,8 @@ def _members(url: str, offset: int) -> Iterator[dict[str, Any]]:
 
 def _checked(
     dataset: Dataset, rows: np.ndarray, records: np.ndarray, members: Iterator[dict[str, Any]]
-) -> Iterator[Sample]:
-    """Know each wanted image by its checksum: other tools' shards repeat and scatter their keys."""
+) -> Iterator[ImageFile]:
+    """Find each wanted image by its checksum, since other tools' shards may repeat their keys."""
     wanted = zip(rows.tolist(), records["size"].tolist(), records["checksum"].tolist(), strict=True)
     for row, size, checksum in wanted:
         files = (member["data"] for member in members)

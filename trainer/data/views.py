@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.images import MAX_ASPECT, ImageError, Preprocessing, decode
 from newkind.datasets.joined import Images
-from newkind.trainer.data.stream import Sample, in_order
+from newkind.trainer.data.stream import ImageFile, in_order
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Views:
                 return self.preprocessing.canvas(file)
             return _quick_canvas(file, self.preprocessing)
         except ImageError as error:
+            shards = storage.shown(self.dataset.location)
             raise UserError(
-                f"Cannot decode {self.dataset.path(row)} in {self.dataset.location}: {error}. "
+                f"Cannot decode {self.dataset.path(row)} in {shards}: {error}. "
                 "Pack the images again; `newkind pack` leaves out those that it cannot read."
             ) from error
 
@@ -41,9 +43,10 @@ class Views:
         """Where that view lies in a canvas of this shape, and whether it is mirrored."""
         size = self.preprocessing.size
         top, left = (chance[:2] * (np.array(shape[:2]) - size + 1)).astype(int).tolist()
-        return (slice(top, top + size), slice(left, left + size)), self.flip and chance[2] < 0.5
+        mirrored = self.flip and chance[2] < 0.5
+        return (slice(top, top + size), slice(left, left + size)), mirrored
 
-    def pairs(self, samples: Sequence[Sample], *, seed: int, step: int) -> np.ndarray:
+    def pairs(self, samples: Sequence[ImageFile], *, seed: int, step: int) -> np.ndarray:
         """Two fresh views of each image: uint8 [2, b, S, S, 3]."""
         pairs = self._blank(2, len(samples))
         for index, (row, file) in enumerate(samples):
@@ -52,7 +55,7 @@ class Views:
                 pairs[view, index] = self.augmented(canvas, chance)
         return pairs
 
-    def lasting(self, samples: Sequence[Sample], views: Sequence[int]) -> np.ndarray:
+    def lasting(self, samples: Sequence[ImageFile], views: Sequence[int]) -> np.ndarray:
         """The views with these numbers of each image: uint8 [v, b, S, S, 3].
 
         View 0 is the centre crop that serving uses. The others depend on the image's bytes and
@@ -85,7 +88,8 @@ def filled(image: Tensor, side: int) -> Tensor:
     """[3, H, W] -> a canvas [h, w, 3] whose short side is `side`."""
     extents = np.array(image.shape[1:])
     kept = np.minimum(extents, MAX_ASPECT * extents.min())
-    (top, left), (height, width) = (extents - kept) // 2, kept
+    top, left = (extents - kept) // 2
+    height, width = kept
     inside = image[None, :, top : top + height, left : left + width]
     size = (kept * side // extents.min()).tolist()
     return F.interpolate(inside, size, mode="bicubic", antialias=True)[0].permute(1, 2, 0)

@@ -22,7 +22,8 @@ class TrainingEffect(NamedTuple):
     with_training: np.ndarray  # [n] booleans
 
 
-def training_effect(frozen: FrozenClustering, results: Results) -> TrainingEffect:
+def training_effect(frozen: FrozenClustering, count: int, results: Results) -> TrainingEffect:
+    """`count` is the number of clusters that training began with."""
     sample = frozen.sample
     places = np.flatnonzero(sample.held_out >= 0)
     places = places[np.unique(sample.groups[places], return_index=True)[1]]
@@ -30,10 +31,10 @@ def training_effect(frozen: FrozenClustering, results: Results) -> TrainingEffec
     predictions: dict[int, int] = {}
     for block in results.blocks():
         held_out = block.images["held_out"]
-        best = (block.pooled[held_out] @ results.prototypes.T).argmax(axis=1)
+        best = results.scores(block.pooled[held_out]).argmax(axis=1)
         predictions.update(zip(block.images["row"][held_out].tolist(), best, strict=True))
     after = [predictions[row] for row in sample.rows[places].tolist()]
-    before = frozen.partition(len(results.prototypes)).clusters[places]
+    before = frozen.partition(count).clusters[places]
 
     names = np.array([cluster.label for cluster in results.summary.clusters])
     labels = names[sample.held_out[places]]
@@ -62,7 +63,7 @@ def _findings(results: Results) -> str:
     sizes: Counter[int] = Counter()
     for block in results.blocks():
         pile = block.pooled[block.images["label"] < 0]
-        sizes.update((pile @ results.prototypes.T).argmax(axis=1).tolist())
+        sizes.update(results.scores(pile).argmax(axis=1).tolist())
     clusters = results.summary.clusters
     new = [size for index, size in sizes.items() if clusters[index].status == "new"]
     candidates = len(read_candidates(results))

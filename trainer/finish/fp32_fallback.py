@@ -28,7 +28,8 @@ def with_fp32_fallback(int8: bytes, fp32: bytes, margin: float) -> bytes:
         return int8
     model = onnx.load_from_string(int8)
     outer = model.graph
-    rough, exact = _prefixed(outer, "int8/"), _prefixed(onnx.load_from_string(fp32).graph, "fp32/")
+    rough = _prefixed(outer, "int8/")
+    exact = _prefixed(onnx.load_from_string(fp32).graph, "fp32/")
     keep = helper.make_graph(
         [helper.make_node("Identity", [f"int8/{name}"], [f"kept/{name}"]) for name in OUTPUTS],
         "keep",
@@ -50,7 +51,8 @@ def with_fp32_fallback(int8: bytes, fp32: bytes, margin: float) -> bytes:
         helper.make_node("Less", ["least_lead", "margin"], ["close"]),
         helper.make_node("If", ["close"], OUTPUTS, then_branch=exact, else_branch=keep),
     ]
-    nodes, weights = [*rough.node, *deciding], [*rough.initializer, *constants]
+    nodes = [*rough.node, *deciding]
+    weights = [*rough.initializer, *constants]
     outer.CopyFrom(helper.make_graph(nodes, outer.name, outer.input, outer.output, weights))
     return model.SerializeToString(deterministic=True)
 

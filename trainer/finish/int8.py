@@ -30,7 +30,7 @@ _CONTRIB = "com.microsoft"
 
 
 @dataclass
-class Linear:
+class LinearNodes:
     """A MatMul by constant weights [K, N], the Add of its bias, and the LayerNorm before it."""
 
     matmul: onnx.NodeProto
@@ -38,14 +38,15 @@ class Linear:
     norm: onnx.NodeProto | None
 
 
-class Inputs:
+class InputStatistics:
     """Running statistics of one layer's input tokens."""
 
     def __init__(self, width: int) -> None:
         self.count = 0
         self.total = np.zeros(width)
         self.gram = np.zeros((width, width), np.float32)
-        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.low = np.full(width, np.inf)
+        self.high = np.full(width, -np.inf)
 
     def add(self, tokens: np.ndarray) -> None:
         self.count += len(tokens)
@@ -85,7 +86,7 @@ def to_int8(fp32: bytes, images: np.ndarray) -> bytes:
     return model.SerializeToString(deterministic=True)
 
 
-def _find_linears(graph: onnx.GraphProto, constants: dict[str, np.ndarray]) -> list[Linear]:
+def _find_linears(graph: onnx.GraphProto, constants: dict[str, np.ndarray]) -> list[LinearNodes]:
     """The layers that run on every token. Those on the class token alone cost next to nothing."""
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
     producers = {node.output[0]: node for node in graph.node}
@@ -98,42 +99,45 @@ def _find_linears(graph: onnx.GraphProto, constants: dict[str, np.ndarray]) -> l
     for node in graph.node:
         if node.op_type != "MatMul" or ranks.get(node.input[0]) != 3:
             continue
-        if (weights := constants.get(node.input[1])) is None or weights.ndim != 2:
+        weights = constants.get(node.input[1])
+        if weights is None or weights.ndim != 2:
             continue
-        after, before = consumers[node.output[0]], producers[node.input[0]]
-        biased = [follower.op_type for follower in after] == ["Add"] and np.shape(
-            constants.get(after[0].input[1], 0)
-        ) == weights.shape[1:]
+        before = producers[node.input[0]]
+        after = consumers[node.output[0]]
+        only_added_to = [follower.op_type for follower in after] == ["Add"]
+        bias = constants.get(after[0].input[1]) if only_added_to else None
+        biased = bias is not None and bias.shape == weights.shape[1:]
         normed = (
             before.op_type == "LayerNormalization"
             and len(consumers[before.output[0]]) == 1
             and all(name in constants for name in before.input[1:])
         )
-        layers.append(Linear(node, after[0] if biased else None, before if normed else None))
+        layers.append(LinearNodes(node, after[0] if biased else None, before if normed else None))
     return layers
 
 
-def _observe(fp32: bytes, layers: list[Linear], images: np.ndarray) -> list[Inputs]:
+def _observe(fp32: bytes, layers: list[LinearNodes], images: np.ndarray) -> list[InputStatistics]:
     model = onnx.load_from_string(fp32)
     names = sorted({layer.matmul.input[0] for layer in layers})
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(model.SerializeToString(), options, [PROVIDERS["cpu"]])
-    seen: dict[str, Inputs] = {}
+    seen: dict[str, InputStatistics] = {}
     for start in range(0, len(images), 4):
         values = session.run(names, {INPUT: images[start : start + 4]})
         for name, tokens in zip(names, values, strict=True):
             width = tokens.shape[-1]
-            seen.setdefault(name, Inputs(width)).add(tokens.reshape(-1, width))
+            seen.setdefault(name, InputStatistics(width)).add(tokens.reshape(-1, width))
     return [seen[layer.matmul.input[0]] for layer in layers]
 
 
 def _quantise_layer(
-    layer: Linear, inputs: Inputs, constants: dict[str, np.ndarray]
+    layer: LinearNodes, inputs: InputStatistics, constants: dict[str, np.ndarray]
 ) -> list[onnx.NodeProto]:
     """The nodes that compute the layer from `(x - shift) / spread`. Adds their constants."""
-    source, stem = layer.matmul.input[0], layer.matmul.output[0]
+    source = layer.matmul.input[0]
+    stem = layer.matmul.output[0]
 
     def constant(name: str, value: np.ndarray, dtype: type = np.float32) -> str:
         constants[f"{stem}.{name}"] = value.astype(dtype)
@@ -146,7 +150,8 @@ def _quantise_layer(
     spread = _floored(reach) ** moved / _floored(weights.std(axis=1)) ** (1 - moved)
 
     nodes = []
-    if norm := layer.norm:
+    norm = layer.norm
+    if norm:
         gain, offset, *_ = [constants[name] for name in norm.input[1:]] + [np.zeros(len(weights))]
         norm.input[1:] = (
             constant("gain", gain / spread),

@@ -128,9 +128,10 @@ def _classifier(
 ) -> Classifier:
     trained = pretrained if student is None else student.tail
     tail = trained if readout is None else Readout(pretrained, trained, readout)
-    biases = getattr(readout, "biases", None)
-    biases = np.zeros(len(prototypes), np.float32) if biases is None else biases
-    return Classifier(tail, torch.from_numpy(prototypes), torch.from_numpy(biases))
+    biases = np.zeros(len(prototypes))
+    if readout is not None and readout.biases is not None:
+        biases = readout.biases
+    return Classifier(tail, torch.from_numpy(prototypes).float(), torch.from_numpy(biases).float())
 
 
 def _embedded(
@@ -223,7 +224,7 @@ def _check_images(
     for block in found.blocks():
         wanted = np.isin(block.images["row"], rows)
         places = np.searchsorted(rows, block.images["row"][wanted])
-        scores[places] = block.embeddings[wanted] @ found.prototypes.T
+        scores[places] = found.scores(block.embeddings[wanted])
     return Views(dataset, found.summary.preprocessing, flip=False).numbered(rows), scores
 
 

@@ -43,7 +43,7 @@ def is_block(layer: nn.Module) -> bool:
 
 
 class Stem(nn.Sequential):
-    """The layers before the cut, in a ViT's guise: pixels -> a token a position, [B, H x W, C]."""
+    """The layers before the cut, as if a ViT: pixels -> a token a position, [B, H x W, C]."""
 
     pretrained_cfg: dict[str, Any]
 
@@ -57,7 +57,8 @@ class Rest(nn.Module):
 
     def __init__(self, layers: list[nn.Module], shape: torch.Size) -> None:
         super().__init__()
-        self.layers, self.shape = nn.Sequential(*layers), tuple(shape)
+        self.layers = nn.Sequential(*layers)
+        self.shape = tuple(shape)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.layers(tokens.mT.reshape(-1, *self.shape))[:, None]

@@ -57,7 +57,9 @@ class ClassTokenBlock(nn.Module):
         return token[:, None]
 
     def _attend(self, x: Tensor) -> Tensor:
-        attention, gain, bias = self.block.attn, self.block.norm1.weight, self.block.norm1.bias
+        attention = self.block.attn
+        gain = self.block.norm1.weight
+        bias = self.block.norm1.bias
         heads = attention.num_heads
         w_query, w_key, w_value = attention.qkv.weight.chunk(3)
         b_query, _, b_value = (

@@ -91,7 +91,7 @@ def convert(
     state = _renamed(unwrapped(weights, family.first_weight))
     for name in ("patch_embed.proj.weight", "pos_embed", "blocks.0.mlp.fc1.weight"):
         if name not in state:
-            raise ValueError(f"its checkpoint has nothing that stands for {name}")
+            raise ValueError(f"its checkpoint has no weight for {name}")
     vit = _empty_vit(settings, state, image_size, family.arguments)
 
     # Registers take no position, so the class token's is added here and only patches keep one.
@@ -158,7 +158,8 @@ def _renamed(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _normalisation(processor: dict[str, Any], family: Family) -> dict[str, tuple[float, ...]]:
     """timm's `mean` and `std`, which are for pixels from 0 to 1."""
-    mean, std = processor.get("image_mean") or family.mean, processor.get("image_std") or family.std
+    mean = processor.get("image_mean") or family.mean
+    std = processor.get("image_std") or family.std
     if processor.get("do_normalize") is False:
         mean, std = 0, 1
     white = 255 * (processor.get("rescale_factor") or 1 / 255)

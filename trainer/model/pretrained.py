@@ -93,7 +93,7 @@ def _first_weight(config: dict[str, Any]) -> str:
 
 
 def _load_timm(source: str, image_size: int, weights: dict[str, Tensor] | None = None) -> nn.Module:
-    """timm forgives any missing weight when it drops a classifier, so its loading is watched."""
+    """timm ignores missing weights when it drops a classifier, so hooks record what it loads."""
     overlay = {"source": "", "state_dict": weights} if weights is not None else None
     arguments: dict[str, Any] = {"num_classes": 0, "pretrained_cfg_overlay": overlay}
     reports = []
@@ -129,7 +129,7 @@ def _explained(name: str, error: Exception) -> UserError:
 
 
 def _is_passing(error: BaseException | None) -> bool:
-    """Whether the hub could not be reached, or asked for patience."""
+    """Whether the hub could not be reached, or asked us to try again later."""
     if error is None:
         return False
     if isinstance(error, HfHubHTTPError):

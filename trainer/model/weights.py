@@ -52,7 +52,8 @@ def require_whole(model: nn.Module, missing: Sequence[str], unexpected: Sequence
             f"weights, such as {missing[0]}{found}"
         )
     parts = {key: key.split(".")[0] for key in unexpected}
-    if lost := [key for key, part in parts.items() if hasattr(model, part) and part not in _HEADS]:
+    lost = [key for key, part in parts.items() if hasattr(model, part) and part not in _HEADS]
+    if lost:
         raise ValueError(
             f"its config.json describes a model with no place for {len(lost)} of the "
             f"checkpoint's weights, such as {lost[0]}"

@@ -1,6 +1,6 @@
 """The one place where `auto` becomes a value. All ranks call each function together.
 
-Each choice needs the ones before it: groups, the view of an image, the feed, then the features.
+Each choice needs the ones before it: groups, the backbone and view, the feed, then the features.
 """
 
 import logging
@@ -138,8 +138,6 @@ def count_classes(
     count = world.wait_for_main(frozen.count)
     new = max(0, count.classes - len(data.known))
     log.info("Estimated %d classes, old and new together.", data.known_classes + new)
-    if not new:
-        log.warning("No new class is large enough for a cluster. See candidates.csv for rare ones.")
     return ClassCount(classes=data.known_classes + new, score_name=SCORE_NAME, curve=count.curve)
 
 

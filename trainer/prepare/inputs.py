@@ -4,10 +4,12 @@ import hashlib
 import shlex
 from pathlib import Path, PurePosixPath
 
+from newkind.core import storage
 from newkind.core.errors import UserError
 from newkind.core.images import Preprocessing
 from newkind.datasets.benchmark_sets import BENCHMARKS
-from newkind.datasets.dataset import Dataset, NoShards
+from newkind.datasets.dataset import Dataset
+from newkind.datasets.manifest import NoShards
 from newkind.runs.folder import Inputs
 from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
@@ -25,7 +27,7 @@ from newkind.trainer.runtime.engine import is_launched, require_usable_overrides
 
 
 def require_usable(config: Config) -> None:
-    """What the schema cannot check without the table of terms, or the launcher."""
+    """The checks of a config that need the table of loss terms, or the launcher."""
     require_usable_overrides(config.deepspeed)
     for name in config.objective.weights:
         if name not in TERMS:
@@ -52,11 +54,12 @@ def open_shards(data: Data) -> Dataset:
         return Dataset(data.shards)
     except NoShards as error:
         # The configs in deploy/ name their shard folders after the benchmarks.
-        name = PurePosixPath(data.shards).name
+        location = storage.shown(data.shards)
+        name = PurePosixPath(location).name
         source = f"--benchmark {name} ROOT" if name in BENCHMARKS else "--labelled A --unlabelled B"
         raise UserError(
-            f"There are no shards at {data.shards} (data.shards). Make them first:\n"
-            f"    newkind pack {source} --out {shlex.quote(data.shards)}"
+            f"There are no shards at {location} (data.shards). Make them first:\n"
+            f"    newkind pack {source} --out {shlex.quote(location)}"
         ) from error
 
 
@@ -66,8 +69,8 @@ def open_training_set(
     dataset.check()
     if not (dataset.labels < 0).any():
         raise UserError(
-            f"{dataset.location} has no unlabelled images, so there is nothing to sort. "
-            "Pack again with --unlabelled."
+            f"{storage.shown(dataset.location)} has no unlabelled images, so there is nothing to "
+            "sort. Pack again with --unlabelled."
         )
     share = config.data.held_out_share
     seed = config.train.seed

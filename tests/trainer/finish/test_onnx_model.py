@@ -15,7 +15,8 @@ from newkind.trainer.finish import onnx_model, precisions
 from newkind.trainer.finish.fp32_fallback import with_fp32_fallback
 from newkind.trainer.finish.int8 import round_weights, to_int8
 from newkind.trainer.finish.onnx_model import ExportError, add_precisions, export_model
-from tests.serving.models import Network, build_run, pixels
+from tests.serving.colours import pixels
+from tests.serving.models import Network, build_run
 from tests.serving.servers import rename
 
 pytestmark = pytest.mark.slow
