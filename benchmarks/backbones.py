@@ -5,33 +5,56 @@ python -m benchmarks.backbones SHARDS... --backbones facebook/dinov2-small faceb
 
 import argparse
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.machine import describe
 from newkind.trainer.config.loading import build_config
-from newkind.trainer.prepare import auto, inputs, trial
+from newkind.trainer.model.readout import frozen_features
+from newkind.trainer.passes import map_tokens
+from newkind.trainer.prepare import auto, inputs
+from newkind.trainer.prepare.trial import Errors, Trial, some_rows
 from newkind.trainer.runtime.distributed import World
 
 
-def measure(shards: Path, backbone: str, pixels: int) -> str:
-    values = {"model.backbone": backbone, "model.image_size": pixels, "data.cached_views": 0}
-    config = build_config({"data": {"shards": shards}, "output": "unused"}, values)
-    dataset, (prefix, tail) = inputs.open_shards(config.data), inputs.load_backbone(config.model)
-    data = inputs.open_training_set(
-        config, dataset, auto.choose_groups(config, dataset, World()), 1
-    )
-    rows = trial.some_rows(data.given, data.group_of(data.rows), seed=0)
+def compare(shards: Path, backbones: list[str], pixels: int) -> Iterator[str]:
+    """A row for each backbone. The first is the one that the others have to beat."""
+    world = World()
+    first: Errors | None = None
+    for backbone in backbones:
+        values = {
+            "model.backbone": backbone,
+            "model.image_size": pixels,
+            "data.framing": "centre",
+            "data.cached_views": 0,
+            "train.precision": "fp32",
+        }
+        config = build_config({"data": {"shards": shards}, "output": "unused"}, values)
+        dataset = inputs.open_shards(config.data)
+        groups = auto.choose_groups(config, dataset, world)
+        data = inputs.open_training_set(config, dataset, groups, world.size)
+        prefix, tail = inputs.load_backbone(config.model)
+        feed = auto.choose_feed(config, data, prefix, world)
+        rows = some_rows(data.given, data.group_of(data.rows), seed=0)
 
-    began = time.process_time()
-    features = trial.features_of(
-        rows, auto.choose_feed(config, data, prefix, World()).encoder, tail
-    )
-    speed = len(rows) / (time.process_time() - began)
-    held = trial.Trial(data.given[rows], data.group_of(rows))
-    alone, joined = (100 * (1 - held.errors(f)[:, 1].mean()) for f in (features[:, :1], features))
-    return (
-        f"| {shards.name} | `{backbone}` | {len(rows)} | {alone:.0f} | {joined:.0f} | {speed:.0f} |"
-    )
+        began = time.process_time()
+        shape = (len(rows), 1 + len(tail.middle_blocks), tail.width)
+        read = partial(frozen_features, tail)
+        features = map_tokens(read, feed.centre_views(rows), shape, world).numpy()
+        speed = len(rows) / (time.process_time() - began)
+
+        trial = Trial(data.given[rows], data.group_of(rows))
+        errors = trial.errors(features)
+        first = first or errors
+        right = [1 - np.mean(one.wrong) for one in (trial.errors(features[:, :1]), errors)]
+        wins = "yes" if trial.clearly_beats(errors, first) else "no"
+        yield (
+            f"| {shards.name} | `{backbone}` | {len(rows)} | {right[0]:.0%} | {right[1]:.0%} | "
+            f"{wins} | {speed:.0f} |"
+        )
 
 
 def main() -> None:
@@ -40,12 +63,11 @@ def main() -> None:
     parser.add_argument("--backbones", nargs="+", required=True)
     parser.add_argument("--pixels", type=int, default=112)
     given = parser.parse_args()
-    print(
-        describe(), "| Set | Backbone | Images | Right | With middle blocks | Images/s |", sep="\n"
-    )
+    print(describe())
+    print("| Set | Backbone | Items | Right | With middle blocks | Beats the first | Images/s |")
     for shards in given.shards:
-        for backbone in given.backbones:
-            print(measure(shards, backbone, given.pixels), flush=True)
+        for row in compare(shards, given.backbones, given.pixels):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class Data(Section):
     trained on as unlabelled, to calibrate confidence."""
 
 
-class Model(Section):
+class ModelSection(Section):
     backbone: Text = DINOV2
     """A timm name, a Hugging Face repository or a folder: see [backbones](backbones.md). `"auto"`,
     which `discover` sets, holds a trial of `model.trial_backbones`."""
@@ -121,7 +121,7 @@ class Export(Section):
     """Items of the pile on which the lower precisions are compared with fp32."""
 
 
-class Evaluation(Section):
+class EvaluationSection(Section):
     truth: Text | None = None
     """A `path,label` file. It adds accuracy to each line of `metrics.jsonl`, and changes nothing
     that is learnt."""
@@ -133,10 +133,10 @@ class Config(Section):
     output: Text
     """The run folder."""
     data: Data
-    model: Model = Model()
+    model: ModelSection = ModelSection()
     train: Train = Train()
     export: Export = Export()
-    evaluation: Evaluation = Evaluation()
+    evaluation: EvaluationSection = EvaluationSection()
     objective: Objective
     deepspeed: dict[str, Any] = Field(default_factory=dict)
     """Merged into DeepSpeed's config, as in `{"zero_optimization": {"stage": 1}}`. Batch size,
@@ -159,7 +159,7 @@ class ResolvedData(Data):
     groups: Source
 
 
-class ResolvedModel(Model):
+class ResolvedModel(ModelSection):
     image_size: int
     middle_blocks: tuple[int, ...]
     classes: int

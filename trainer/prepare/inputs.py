@@ -15,7 +15,7 @@ from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
 from newkind.runs.training_set import TrainingSet, first_round, with_groups
 from newkind.trainer.config.loading import suggestion
-from newkind.trainer.config.schema import Config, Data, Model
+from newkind.trainer.config.schema import Config, Data, ModelSection
 from newkind.trainer.data.sampler import require_usable_batch
 from newkind.trainer.data.views import Views
 from newkind.trainer.model.backbone import Backbone, split
@@ -85,7 +85,7 @@ def open_training_set(
     return with_groups(data, groups, share, seed)
 
 
-def load_backbone(model: Model) -> Backbone:
+def load_backbone(model: ModelSection) -> Backbone:
     vit = load_vit(model.backbone, model.pixels)
     backbone = split(vit, image_size=model.pixels, trained_blocks=model.trained_blocks)
     require_exportable(backbone.prefix, backbone.tail)
