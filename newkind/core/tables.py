@@ -25,6 +25,8 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
 _REMARKS = ("# ", "```")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+# 1,234.5 and 1.234,5 and 1 234: here the mark between thousands is plain.
+_GROUPED = re.compile(r"[+-]?\d{1,3}(?:(,)\d{3}(?:,\d{3})*\.|(\.)\d{3}(?:\.\d{3})*,|( )\d{3}\b)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _NOT_TABLES = {
     b"PK\x03\x04": "a workbook or an archive. Save it as CSV and give that file",
@@ -156,12 +158,15 @@ def parse_number(text: str) -> float:
     Raises:
         ValueError: it is no finite number, or it is like `1,234`, which has two readings.
     """
-    text = _trim(text)
+    text = unicodedata.normalize("NFKC", _trim(text))
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise ValueError(
             f"the comma in {text} may mark thousands or decimals; write "
             f"{text.replace(',', '')} or {text.replace(',', '.')}"
         )
+    grouped = _GROUPED.match(text)
+    if grouped:
+        text = text.replace(grouped[grouped.lastindex or 0], "")
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         raise ValueError(f"{text[:100]!r} is not a number; write it like 1234.5")
     return float(text.replace(",", "."))

@@ -104,13 +104,23 @@ def read_classes(location: str) -> dict[str, str]:
     """Each item's name and class, for a truth to score against. No class name is doubted."""
     reading = Reading()
     with ExitStack() as stack:
-        found = Opener(stack, ()).read(storage.resolve(location), reading, labelled=True)
+        try:
+            found = Opener(stack, ()).read(storage.resolve(location), reading, labelled=True)
+        except UserError as error:
+            if " --" not in str(error):
+                raise
+            raise UserError(
+                f"{error}\nThose flags are not offered for a truth. Give it as a CSV file with "
+                "the columns path,label."
+            ) from error
         items = _items(Inputs(), found)
-    classes = {
-        i.path: i.label for i in items if i.label and not labels.is_no_label(i.label, reading)
-    }
+    labelled = {item.path: item.label or "" for item in items}
+    classes = {name: c for name, c in labelled.items() if not labels.is_no_label(c, reading)}
     if not classes:
-        raise _nothing_labelled(Inputs(), location)
+        raise UserError(
+            f"No image in {storage.shown(location)} has a class that a person gave. Give class "
+            "folders, an annotation file, or a CSV file with the columns path,label."
+        )
     return classes
 
 
@@ -165,7 +175,7 @@ def _add_labelled(
         found.entries[at] = (entry, file)
     inputs.items += _items(inputs, found)
     if not any(item.label for item in inputs.items):
-        raise _nothing_labelled(inputs, location)
+        raise _nothing_labelled(inputs, found, location)
 
     inputs.notes += notes
     classless = [item.path for item in inputs.items if item.label is None]
@@ -176,7 +186,7 @@ def _add_labelled(
         )
 
 
-def _nothing_labelled(inputs: Inputs, location: str) -> UserError:
+def _nothing_labelled(inputs: Inputs, found: Found, location: str) -> UserError:
     name = storage.shown(location)
     if inputs.lost:
         first = inputs.lost[0]
@@ -191,6 +201,11 @@ def _nothing_labelled(inputs: Inputs, location: str) -> UserError:
             f"The classes in {name} are a model's predictions, and no person has checked them. To "
             "learn from them all the same, add --accept-predictions with the least confidence to "
             "take, such as 0.9, or 0 for all."
+        )
+    if not found.by_folder:
+        return UserError(
+            f"There is no labelled image in {name}, read as {found.how}: nothing in it has a "
+            "label. If the labels are in another column or attribute, give --label-column."
         )
     return UserError(
         f"There is no labelled image in {name}: it has no class folders, and no table, COCO, YOLO, "

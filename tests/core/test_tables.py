@@ -165,10 +165,16 @@ def test_a_number_is_read_with_either_decimal_mark(number, mark):
     assert tables.parse_number(f" {number:.4f}".replace(".", mark)) == round(number, 4)
 
 
-@pytest.mark.parametrize("text", ["1,234", "-12,345", "1,234.5", "1_0", "nan", "inf", "1e999", ""])
+@pytest.mark.parametrize(
+    "text", ["1,234", "-12,345", "1,2.5", "1 2", "1_0", "nan", "inf", "1e999", ""]
+)
 def test_a_number_with_two_readings_or_none_is_refused(text):
     with pytest.raises(ValueError, match="write"):
         tables.parse_number(text)
+
+
+def test_thousands_may_be_marked_where_that_is_plain():
+    assert {tables.parse_number(t) for t in ("1,234.5", "1.234,5", "1\xa0234,5")} == {1234.5}
 
 
 def test_spellings():

@@ -136,40 +136,44 @@ def _candidates(folder: Folder) -> tuple[list[Candidate], list[UserError]]:
             except TransientError:
                 raise
             except UserError as error:
-                # A table may be about anything, unless it is meant to describe this pile.
+                # A stray table may be about anything. Boxes are never passed over.
                 if format.name != "table" or isinstance(error, UnclearBoxes):
                     raise UserError(f"{error} To do without it, add --no-annotations.") from error
                 errors.append(error)
-    # One that names no image here is kept only to explain why nothing was found.
-    return [c for c in candidates if _names_images(c.found)] or candidates, errors
+    return candidates, errors
 
 
 def _read_labelled(folder: Folder, candidates: list[Candidate], errors: list[UserError]) -> Found:
-    classes = class_folders.top_classes(folder)
     reading = folder.reading
     if "folders" in reading.formats:
         return _flagged(class_folders.read(folder), "format")
     if reading.class_depth:
         return class_folders.read(folder)
 
-    is_asked_for = reading.annotations or reading.label_column or _named(candidates, folder)
-    if len(set(classes.values())) >= 2 and not is_asked_for:
-        return _beside_class_folders(folder, candidates, classes)
-    if not is_asked_for and classes:
-        candidates = [candidate for candidate in candidates if _names_images(candidate.found)]
-    if candidates:
-        return _choose(candidates, folder)
-    if errors and (is_asked_for or not classes):
-        raise errors[0]
+    usable = [candidate for candidate in candidates if _names_images(candidate.found)]
+    wants_a_file = reading.annotations or reading.label_column or _named(candidates, folder)
+    # Beside an annotation file, the folders in `images/` are cameras or batches, not classes.
+    look_inside = not any(map(_has_a_label_column, usable))
+    classes = class_folders.top_classes(folder, inside_role_folders=look_inside)
+    if len(set(classes.values())) >= 2 and not wants_a_file:
+        return _beside_class_folders(folder, usable, classes)
+    if usable:
+        return _choose(usable, folder)
+
+    # No file describes these images. With no class folder either, one that tried says why.
+    if wants_a_file or not classes:
+        if candidates:
+            return _choose(candidates, folder)
+        if errors:
+            raise errors[0]
     return class_folders.read(folder)
 
 
 def _beside_class_folders(
     folder: Folder, candidates: list[Candidate], classes: dict[Source, str]
 ) -> Found:
-    """Class folders are read unless an annotation file tells another story."""
-    candidates = [candidate for candidate in candidates if _names_images(candidate.found)]
-    rivals = [c for c in candidates if _disagrees(c.found, classes, folder.reading.boxes)]
+    """Class folders are read unless an annotation file gives other items or other classes."""
+    rivals = [c for c in candidates if _disagrees(c, classes, folder.reading.boxes)]
     if not rivals:
         return _with_details(class_folders.read(folder), candidates)
     if len(rivals) == 1 and _overrules_folders(rivals[0]):
@@ -242,12 +246,13 @@ def _names_images(found: Found) -> bool:
     )
 
 
-def _disagrees(found: Found, classes: dict[Source, str], use_boxes: bool) -> bool:
+def _disagrees(candidate: Candidate, classes: dict[Source, str], use_boxes: bool) -> bool:
     """Whether the file's items or classes are other than the folders' under other names."""
+    found = candidate.found
     if found.has_boxes:
         return use_boxes
-    if found.usage.guessed_label_column:
-        return False
+    if _has_a_usual_name(candidate) and not _has_a_label_column(candidate):
+        return False  # A metadata file may hold anything, such as captions.
     if any(entry.author == "model" for entry, _ in found.entries):
         return True
     pairs = {
@@ -263,7 +268,7 @@ def _overrules_folders(candidate: Candidate) -> bool:
     found = candidate.found
     if candidate.format.name != "table" or found.has_boxes or not _has_a_usual_name(candidate):
         return False
-    return found.usage.columns["label"].lower() in ("label", "object_annotation_category")
+    return found.usage.columns.get("label", "").lower() in ("label", "object_annotation_category")
 
 
 def _with_details(found: Found, candidates: list[Candidate]) -> Found:

@@ -108,6 +108,8 @@ def read_entries(reader: Reader, document: Document) -> list[Entry]:
     try:
         entries = list(reader(document))
         for entry in entries:
+            if not isinstance(entry.file, str):
+                raise ValueError(f"{entry.where} has no file name")
             if _NOT_TEXT.search(entry.file + entry.label + entry.group):
                 raise ValueError(f"{entry.where} holds a NUL or half of a character")
     except _MALFORMED as error:

@@ -123,6 +123,10 @@ def _lookalikes(names: set[str], keep_going: bool) -> list[str]:
         f"The labels {_listed(group)} differ only in case or spacing."
         for group in tables.lookalikes(names)
     ]
+    for name in sorted(names):
+        bare = name.rstrip(".,;:!")
+        if bare != name and bare in names:
+            notes.append(f"The labels {_listed([name, bare])} differ only in punctuation.")
     for name in sorted(filter(str.isdecimal, names)):
         plain = name.lstrip("0") or "0"
         if plain != name and plain in names:

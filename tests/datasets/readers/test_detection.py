@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from newkind.core.errors import UserError
+from newkind.datasets.inputs import read_classes
 from newkind.datasets.problems import Cause
 from tests.datasets.readers.listing import VOC, coco, labels, listed, write
 
@@ -37,6 +38,20 @@ def test_class_folders_and_a_file_that_disagrees_are_both_named(tmp_path):
     for flag in ({"format": "folders"}, {"annotations": False}, {"boxes": False}):
         assert set(labels(tmp_path, "set", **flag).values()) == {"cam1", "cam2"}
     assert by_name(labels(tmp_path, "set", annotations=True)) == BOTH
+
+
+def test_classes_inside_an_images_folder_are_not_lost_to_stray_files(tmp_path):
+    files = {"set/images/cat/1.png": 1, "set/images/cat/2.png": 2, "set/images/dog/3.png": 3}
+    write(tmp_path, files | {"set/bounding_boxes.txt": "1 60.0 27.0 325.0 304.0\n"})
+    assert list(labels(tmp_path, "set").values()) == ["cat", "cat", "dog"]
+    write(tmp_path, {"set/sizes.csv": "id,bytes\n1,10\n2,20\n3,30\n"})
+    with pytest.raises(UserError, match="--format folders or --format table"):
+        listed(tmp_path, "set")
+
+
+def test_a_truth_is_taken_as_it_is_written(tmp_path):
+    write(tmp_path, {"set/unknown/1.png": 1, "set/cat/1.png": 1, "set/NA/1.png": 2})
+    assert read_classes(str(tmp_path / "set")) == {"unknown/1.png": "unknown", "cat/1.png": "cat"}
 
 
 def test_the_official_voc_layout_has_no_class_folders(tmp_path):

@@ -46,6 +46,7 @@ def by_index(root, texts, **reading):
         ("cat None", {}, UserError("--class=None or --no-label=None")),
         ("cat ?", {}, UserError("may be a class here")),
         ("+ -", {}, "+ -"),
+        ("cat cat.", {}, UserError("only in punctuation")),
         ("cat Cat", {}, UserError("only in case")),
     ],
 )

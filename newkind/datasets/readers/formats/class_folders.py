@@ -5,6 +5,7 @@ such as `train`, and one wrapper such as `images`. The next folder is the class.
 are bursts, dates or cameras. Where those may be classes instead, --class-depth must decide.
 """
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,16 +37,25 @@ _OCCASION = re.compile(
 _NAMES_SHOWN = 4
 
 
-def top_classes(folder: Folder) -> dict[Source, str]:
-    """Each image's outermost folder but for splits, where that could be a class."""
-    classes = {}
-    for image in folder.listing.images:
-        top = next((name for name in _folders_of(image) if not SPLIT.fullmatch(name)), "")
-        if top in folder.reading.classes or not (
-            ROLE_FOLDER.fullmatch(top) or is_no_label(top, folder.reading)
-        ):
-            classes[image] = top
-    return classes
+def top_classes(folder: Folder, *, inside_role_folders: bool) -> dict[Source, str]:
+    """Each image's outermost folder but for splits, where that could be a class.
+
+    Unlike `read`, this never refuses. It only tells detection what the folders look like.
+    """
+    reading = folder.reading
+
+    def is_role(name: str) -> bool:
+        return bool(ROLE_FOLDER.fullmatch(name)) and name not in reading.classes
+
+    @functools.cache
+    def top_of(names: Folders) -> str:
+        for name in names:
+            if not (SPLIT.fullmatch(name) or (inside_role_folders and is_role(name))):
+                return "" if is_role(name) or is_no_label(name, reading) else name
+        return ""
+
+    tops = {image: top_of(_folders_of(image)) for image in folder.listing.images}
+    return {image: top for image, top in tops.items() if top}
 
 
 def read(folder: Folder) -> Found:
@@ -159,7 +169,8 @@ def _depth_of_other_classes(places: set[Folders]) -> int | None:
             subfolders[names[:depth]].add(names[depth])
 
     # A name under several classes is a camera or a site. Unless the "classes" are the cameras.
-    uses = Counter(name for _, name in {(n[0], name) for n in places for name in n[1:]})
+    under_top = {(names[0], name) for names in places for name in names[1:]}
+    uses = Counter(name for _, name in under_top)
     tops_are_occasions = all(_OCCASION.fullmatch(top) and not _is_short_number(top) for top in tops)
     recurring = set() if tops_are_occasions else {name for name, n in uses.items() if n > 1}
 

@@ -240,7 +240,8 @@ class _Chooser:
         return any(sources.extension(cell) in EXTENSIONS for cell in self._cells(title))
 
     def _cells(self, title: str) -> Iterable[str]:
-        return (row[title] for row in self._sheet.rows([title]))
+        at = self._sheet.titles.index(title)
+        return (cells[at].strip() if at < len(cells) else "" for _, cells in self._sheet.records)
 
     def _other_than(self, taken: Sequence[str]) -> list[str]:
         return [
