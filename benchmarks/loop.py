@@ -28,10 +28,9 @@ import httpx
 
 import newkind
 from benchmarks import machine
-from benchmarks.rounds import name_by_majority
 from benchmarks.serving_load import newkind_command, started
 from newkind.core.card import ModelCard
-from newkind.core.tables import read_table
+from newkind.core.tables import read_table, write_table
 from newkind.runs.folder import RunFolder
 from newkind.runs.names import is_unnamed
 from newkind.runs.truth import read_truth
@@ -153,6 +152,21 @@ def showing(file: Path, column: str, truth: dict[str, str], label: str) -> list[
     )
 
 
+def name_by_majority(run: Path, truth: dict[str, str]) -> None:
+    """The simulated person: names each new cluster after most of its images."""
+    members: dict[str, Counter[str]] = {}
+    for row in read_table(run / "assignments.csv", ("path", "cluster", "status")):
+        if row["status"] == "new":
+            members.setdefault(row["cluster"], Counter())[truth[row["path"]]] += 1
+    if not members:
+        return
+    run_id = f"run-{ModelCard.load(run).run_id}"
+    names = [(run_id, cluster, votes.most_common(1)[0][0]) for cluster, votes in members.items()]
+    write_table(run / "names.csv", ("run", "cluster", "name"), names)
+    if command("name", run, run / "names.csv"):
+        raise SystemExit("Naming the clusters failed.")
+
+
 def report_round(run: Path, previous: Path, truth: dict[str, str], arriving: list[str]) -> None:
     before, after = (ModelCard.load(each).clusters for each in (previous, run))
     named = {(c.id, c.label) for c in before if not is_unnamed(c)}
@@ -222,11 +236,13 @@ def main() -> None:
     for path in pile:
         (work / "pile" / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(images / path, work / "pile" / path)
-    learn(previous := work / "first", work / "pile", None)
+    previous = work / "first"
+    learn(previous, work / "pile", None)
     name_by_majority(previous, truth)
     command("promote", previous, work / "live")
 
-    if not (table := work / "traffic.md").exists():
+    table = work / "traffic.md"
+    if not table.exists():
         traffic = ([images / path for path in paths] for paths in (ordinary, new, rare))
         table.write_text(play_traffic(work, *traffic, arguments.hour))
     print(f"\n{table.read_text()}", flush=True)
@@ -236,7 +252,8 @@ def main() -> None:
         learn(run, capture, previous)
         captured = {file.name: by_key[file.stem] for file in capture.glob("[!.]*")}
         report_round(run, previous, captured, arriving)
-        name_by_majority(previous := run, captured)
+        name_by_majority(run, captured)
+        previous = run
     switch(work, folder, arriving)
     print(f"\n{machine.describe()}")
 

@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from newkind.core import storage
-from newkind.core.boxes import Box, item_name
+from newkind.core.boxes import Box, Corners, item_name
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError
-from newkind.datasets.inputs import collect
+from newkind.datasets.inputs import collect, may_have_boxes
 from newkind.datasets.readers import archives
 from newkind.datasets.sources import ANNOTATION_EXTENSIONS, extension, find_images, printable, scan
 from newkind.serving import pixels
@@ -33,6 +33,7 @@ class ItemToPredict(NamedTuple):
     path: str  # its name in the answer
     content: str | pixels.Content | ImageError  # a string is a URL
     box: Box | None = None
+    corners: Corners | None = None  # of a rotated box, which `box` lies around
     unpacked: object = None  # an archive's files are deleted when the last item lets go of this
 
     def image(self) -> object:
@@ -129,11 +130,9 @@ def _find(path: Location, *, alone: bool) -> list[ItemToPredict]:
 
 
 def _in_folder(location: str) -> list[ItemToPredict]:
-    """Its boxes if it is laid out as a set of them, as YOLO's and VOC's are; else its images."""
+    """Its boxes, if it has some as a YOLO set or a capture does. Otherwise its images."""
     listing = scan(storage.resolve(location))
-    if listing.images and any(
-        extension(skip.path) in ANNOTATION_EXTENSIONS for skip in listing.others
-    ):
+    if listing.images and may_have_boxes(listing):
         listed = _listed(location)
         if any(item.box for item in listed):
             return listed
@@ -144,6 +143,9 @@ def _listed(location: str) -> list[ItemToPredict]:
     """What `discover` would take from here as its pile."""
     stack = ExitStack()
     inputs = stack.enter_context(collect(None, location))
-    return [ItemToPredict(item.path, item.url, item.box, stack) for item in inputs.items] + [
-        ItemToPredict(lost.path, ImageError(lost.reason)) for lost in inputs.lost
+    found = [
+        ItemToPredict(item.path, item.url, item.box, item.corners, unpacked=stack)
+        for item in inputs.items
     ]
+    lost = [ItemToPredict(skip.path, ImageError(skip.reason)) for skip in inputs.lost]
+    return found + lost

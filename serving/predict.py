@@ -14,7 +14,7 @@ from newkind.core.answers import Answer, decide
 from newkind.core.boxes import Box, split_name
 from newkind.core.cpus import cpu_count
 from newkind.core.errors import UserError
-from newkind.core.images import ImageError, Preprocessing, crop
+from newkind.core.images import ImageError, Preprocessing, crop, crop_turned
 from newkind.core.parallel import ordered_map
 from newkind.datasets.sources import read
 from newkind.serving import pixels
@@ -161,15 +161,19 @@ def _prepare(
         return [(item.path, content) for item in frame]
     whole = cache(partial(pixels.picture, content, preprocessing))
 
-    def prepare(box: Box | None) -> np.ndarray | ImageError:
+    def prepare(item: ItemToPredict) -> np.ndarray | ImageError:
         try:
-            if box is None and isinstance(content, bytes):  # may decode at a smaller size
+            if item.corners:
+                return preprocessing.prepare_decoded(crop_turned(whole(), item.corners))
+            if item.box:
+                return preprocessing.prepare_decoded(crop(whole(), item.box))
+            if isinstance(content, bytes):  # may decode at a smaller size
                 return preprocessing.prepare(content)
-            return preprocessing.prepare_decoded(crop(whole(), box) if box else whole())
+            return preprocessing.prepare_decoded(whole())
         except ImageError as error:
             return error
 
-    return [(item.path, prepare(item.box)) for item in frame]
+    return [(item.path, prepare(item)) for item in frame]
 
 
 def _warn(path: str, reason: str) -> None:

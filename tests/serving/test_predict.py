@@ -8,7 +8,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from typer.testing import CliRunner
 
 from newkind.cli.main import app
@@ -148,6 +148,19 @@ def test_the_boxes_of_a_coco_file_get_a_row_each(colour_run, tmp_path):
     assert rows(tmp_path / "out.skipped.csv")[1][0] == "gone.png"
     (tmp_path / "boxes.json").rename(tmp_path / "_annotations.coco.json")
     assert [p.box for p in predict(colour_run, tmp_path)] == [(0, 0, 40, 40), (45, 5, 30, 30)]
+
+
+def test_a_rotated_box_is_cut_out_turned_as_in_training(colour_run, tmp_path):
+    image = Image.new("RGB", (100, 100), COLOURS["red"])
+    corners = [(10, 5), (95, 90), (90, 95), (5, 10)]
+    ImageDraw.Draw(image).line([(0, 0), (100, 100)], COLOURS["green"], width=12)
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    image.save(tmp_path / "images/a.png")
+    numbers = " ".join(str(value / 100) for corner in corners for value in corner)
+    (tmp_path / "labels/a.txt").write_text(f"0 {numbers}\n")
+    (tmp_path / "data.yaml").write_text("names: [stick]\ntrain: images\n")
+    assert [(p.box, p.label) for p in predict(colour_run, tmp_path)] == [((5, 5, 90, 90), "green")]
 
 
 def test_an_archive_is_unpacked_for_as_long_as_it_is_read(

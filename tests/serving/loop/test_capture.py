@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from newkind.core import storage
+from newkind.datasets.inputs import collect
 from newkind.datasets.sources import find_images, scan
 from newkind.serving.loop import background
+from newkind.serving.predict import predict
 from tests.serving.colours import picture
 from tests.serving.servers import by_command, eventually, on_thread
 
@@ -98,8 +100,9 @@ def test_the_boxes_of_several_requests_come_back_as_boxes(colour_run, tmp_path):
         for box in (*boxes, boxes[0]):
             client.predict(RED, boxes=json.dumps([[box]]))
         handled(client, 3)
-    [record] = tmp_path.glob(".answers/*")
-    assert [p["box"] for p in json.loads(record.read_text())["predictions"]] == boxes
+    with collect(None, str(tmp_path)) as pile:
+        assert [(list(item.box), item.label) for item in pile.items] == [(b, None) for b in boxes]
+    assert [list(p.box) for p in predict(colour_run, tmp_path)] == boxes
 
 
 def test_a_stalled_and_then_full_disk_holds_up_no_request(colour_run, tmp_path, monkeypatch):
