@@ -15,18 +15,27 @@ CLASSES, WIDTH = 50, 16
 
 
 def write_pile(root: Path, images: int) -> None:
-    """A finished run, its truth, and an empty file for each image."""
+    """A finished run, its truth, and a tiny file in place of each image."""
     import numpy as np
 
+    from newkind.datasets.shard_index import digest_of
     from tests.runs.synthetic import blobs, means, old_and_new, write_run
 
     features, _, truth = blobs([images // CLASSES] * CLASSES, old=0, width=WIDTH)
     paths = [f"camera-{row % 100:02d}/IMG_{row:08d}.jpg" for row in range(len(truth))]
     for path in paths:
-        (file := root / "pile" / path).parent.mkdir(parents=True, exist_ok=True)
-        file.touch()
-    unlabelled, clusters = np.full(len(truth), -1), old_and_new([], range(CLASSES))
-    write_run(root / "run", features, unlabelled, means(features, truth), clusters, paths=paths)
+        file = root / "pile" / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(path)
+    write_run(
+        root / "run",
+        features,
+        np.full(len(truth), -1),
+        means(features, truth),
+        old_and_new([], range(CLASSES)),
+        paths=paths,
+        digests=np.array([digest_of(path.encode(), None) for path in paths], np.uint64),
+    )
     lines = (f"{path},class {name}\n" for path, name in zip(paths, truth, strict=True))
     (root / "truth.csv").write_text("path,label\n" + "".join(lines))
 
@@ -52,7 +61,8 @@ def main() -> None:
                     job = subprocess.Popen([program, *command], cwd=root, stdout=subprocess.DEVNULL)
                     _, status, used = os.wait4(job.pid, 0)
                     assert status == 0
-                    seconds, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+                    seconds = used.ru_utime + used.ru_stime
+                    megabytes = used.ru_maxrss / 1024
                     print(f"| {images:,} | {command[0]} | {seconds:.1f} | {megabytes:.0f} |")
 
 

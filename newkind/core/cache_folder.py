@@ -17,7 +17,7 @@ DESCRIPTION = "views.json"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """The views made by one backbone with one preprocessing."""
 
     folder: Path
@@ -39,7 +39,7 @@ class Entry:
 
 
 def hold(folder: Path) -> filelock.BaseFileLock:
-    """Keep `Entry.clear` off the folder for as long as the result lives."""
+    """Keep `CacheEntry.clear` away from the folder for as long as the result lives."""
     lock = filelock.FileLock(folder / f"{uuid.uuid4().hex}.lock", thread_local=False)
     with suppress(OSError):  # a finished cache may be read-only
         lock.acquire()
@@ -51,7 +51,7 @@ def cache_root(configured: str | Path | None = None) -> Path:
     return Path(configured or os.environ.get("NEWKIND_CACHE") or default).expanduser()
 
 
-def entries(root: Path) -> list[Entry]:
+def entries(root: Path) -> list[CacheEntry]:
     """Only folders that describe themselves count, so clearing never touches anything else."""
     is_ours = json_with("backbone", "preprocessing")
     found = []
@@ -60,7 +60,7 @@ def entries(root: Path) -> list[Entry]:
             if is_ours(file):
                 key = json.loads(file.read_bytes())
                 title = f"{key['backbone']} at {key['preprocessing']['size']} px"
-                found.append(Entry(file.parent, title))
+                found.append(CacheEntry(file.parent, title))
     return found
 
 

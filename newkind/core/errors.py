@@ -6,4 +6,4 @@ class UserError(Exception):
 
 
 class TransientError(UserError):
-    """A server or another rank failed. Nobody's mistake, so a scheduler should try again."""
+    """A server or another rank failed. The failure may pass, so a scheduler should try again."""

@@ -11,19 +11,19 @@ from newkind.core.errors import TransientError, UserError
 
 USER_ERROR_STATUS = 2
 TRAIN_EXTRA = {
-    *("torch", "timm", "webdataset", "braceexpand", "sklearn"),
+    *("torch", "timm", "webdataset", "braceexpand"),
     *("onnx", "onnxscript", "safetensors", "huggingface_hub"),
 }
-# How libraries say it that have lost the error's number: Rust's and C++'s, NumPy, and SQLite.
+# Some libraries report a full disk only in words: those in Rust and C++, NumPy, and SQLite.
 _FULL_DISK = re.compile(r"No space left on device|\d+ requested and \d+ written|or disk is full")
 _FIXES = {
     errno.ENOSPC: "Free some space and run the same command again.",
     errno.EDQUOT: "Free some space and run the same command again.",
     errno.EFBIG: "Raise the limit on file sizes (ulimit -f), or use another disk.",
-    errno.EACCES: "Change its permissions, or use another place.",
-    errno.EROFS: "Use a place that can be written to.",
-    errno.ENOTDIR: "A file stands where that path needs a folder; use another path.",
-    errno.EEXIST: "A file stands where that path needs a folder; use another path.",
+    errno.EACCES: "Change its permissions, or use another path.",
+    errno.EROFS: "Use a path on a disk that can be written to.",
+    errno.ENOTDIR: "Part of that path is a file, not a folder. Use another path.",
+    errno.EEXIST: "Part of that path is a file, not a folder. Use another path.",
     errno.EISDIR: "Give the path of a file.",
 }
 
@@ -59,7 +59,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (message := explain(error)) is None:
+        message = explain(error)
+        if message is None:
             raise
         print(f"error: {message}", file=sys.stderr, flush=True)
         sys.exit(status_of(error))

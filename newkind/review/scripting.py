@@ -2,12 +2,22 @@
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from newkind.core.errors import UserError
 from newkind.review import steps
+from newkind.review.queue import Queue
 from newkind.runs.run import Run
+
+
+class Question(NamedTuple):
+    """An item that is worth a person's look."""
+
+    path: str
+    label: str  # the prediction
+    confidence: float
 
 
 class Review:
@@ -25,6 +35,18 @@ class Review:
         """The labels of the classes as they are now."""
         return [each.label for each in self._run.state.classes]
 
+    def next(self, count: int = 20) -> list[Question]:
+        """The undecided items of this round whose labels would help the model most."""
+        state = self._run.state
+        return [
+            Question(
+                path=state.items.paths[item],
+                label=state.classes[state.labels[item]].label,
+                confidence=float(state.confidence[item]),
+            )
+            for item in self._queue.next(state, count)
+        ]
+
     def decide(self, labels: Mapping[Any, str | None]) -> None:
         """Give each item its label. A new label makes a new class, and None takes a decision back.
 
@@ -34,6 +56,12 @@ class Review:
         by_item = self._by_item(labels)
         if by_item:
             self._run.take(lambda state: steps.decide(state, by_item))
+
+    def reject(self, labels: Mapping[Any, str]) -> None:
+        """Say of each item that it is not of that class."""
+        rejected = [(item, label) for item, label in self._by_item(labels).items() if label]
+        if rejected:
+            self._run.take(lambda state: steps.decide(state, {}, rejected))
 
     def rename(self, label: str, name: str) -> None:
         """Name a class. The name of another class merges it into that one."""
@@ -54,6 +82,10 @@ class Review:
             The model's new id.
         """
         return self._run.publish().id
+
+    @cached_property
+    def _queue(self) -> Queue:
+        return Queue(self._run.items, self._run.space)
 
     def _by_item(self, labels: Mapping[Any, str | None]) -> dict[int, str | None]:
         if not hasattr(labels, "items"):

@@ -231,7 +231,3 @@ def _confusions(counts: ConfusionMatrix, class_of: dict[str, str]) -> tuple[Conf
     ]
     confusions.sort(key=lambda confusion: (-confusion.images, confusion.name, confusion.label))
     return tuple(confusions[:MAX_CONFUSIONS])
-
-
-def show(evaluation: Evaluation) -> None:
-    print(f"All, Old and New: {evaluation.matched}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from newkind.core.boxes import Box, item_name, split_name
 from newkind.core.errors import UserError
 from newkind.core.tables import Row, iter_table, parse_number, path_key
-from newkind.datasets.inputs import collect
+from newkind.datasets.inputs import read_classes
 
 _ANY_SIZE = (2**31, 2**31)
 _ANNOTATION_SUFFIXES = (".json", ".jsonl", ".xml")
@@ -85,8 +85,7 @@ def name_of(row: Row, file: Path) -> str:
 def _read(file: Path, *, boxes: bool) -> dict[str, str]:
     """From a table; or from class folders or an annotation file, as `--labelled` takes them."""
     if file.is_dir() or file.suffix.lower() in _ANNOTATION_SUFFIXES:
-        with collect(str(file), None) as inputs:
-            return {path_key(i.path): spelling(i.label) for i in inputs.items if i.label}
+        return {path_key(name): spelling(label) for name, label in read_classes(str(file)).items()}
 
     classes: dict[str, str] = {}
     for row in iter_table(file, ("path", "label"), Box._fields if boxes else ()):

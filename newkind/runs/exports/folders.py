@@ -94,7 +94,7 @@ def _fingerprint(out: Path) -> str:
         for name in subfolders:
             fingerprint.update(repr((folder, name, Path(folder, name).lstat().st_mode)).encode())
         for name in sorted(files):
-            status = Path(folder, name).lstat()
+            status = os.lstat(f"{folder}/{name}")
             facts = folder, name, status.st_mode, status.st_size, status.st_mtime_ns
             fingerprint.update(repr(facts).encode())
     return fingerprint.hexdigest()

@@ -13,16 +13,13 @@ from newkind.core import storage
 from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError, crop, decode
-from newkind.core.parallel import ordered_map
 from newkind.datasets import python_inputs, sources
-from newkind.datasets.shard_index import digest_of, hash64
+from newkind.datasets.shard_index import digest_of
 from newkind.runs.assignments import Assignment
 from newkind.runs.exports.selection import Item, Options, last_round
 from newkind.runs.exports.splits import Split
 from newkind.runs.run import Run
 from newkind.runs.sharing import SharedNames
-
-_CHECKING_THREADS = 8
 
 
 class Frame(NamedTuple):
@@ -61,6 +58,8 @@ class Originals:
     def __init__(self, run: Run, items: Sequence[Item], options: Options) -> None:
         self._run = run
         self._options = options
+        self._moved_labelled = _resolved(options.labelled)
+        self._moved_pile = _resolved(options.unlabelled)
         self._round = last_round(run)
         self.levels = run.card.preprocessing.levels
         self.from_shards = 0
@@ -95,7 +94,7 @@ class Originals:
         if not files or was_a_list:
             return
         shared_folder = os.path.commonpath([Path(min(files)).parent, Path(max(files)).parent])
-        pile = Path(self._options.unlabelled or shared_folder).expanduser().resolve()
+        pile = Path(self._moved_pile or shared_folder).resolve()
         if out.is_relative_to(pile):
             raise UserError(
                 f"{out} is inside the pile, {pile}, where the next run would find every image "
@@ -131,9 +130,9 @@ class Originals:
         if images is not None and (is_earlier or self._is_packed(assignment)):
             recorded = images.source(assignment.row)
 
-        moved_to = self._options.labelled if item.labelled else self._options.unlabelled
+        moved_to = self._moved_labelled if item.labelled else self._moved_pile
         if moved_to is not None and not (is_earlier and recorded and Path(recorded).exists()):
-            return storage.join(storage.resolve(moved_to), split_name(assignment.path)[0])
+            return storage.join(moved_to, split_name(assignment.path)[0])
         if not (is_earlier or self._is_packed(assignment)):
             raise UserError(
                 f"The shards in {storage.shown(self._run.results.shards)}, which say where the "
@@ -144,15 +143,16 @@ class Originals:
 
     def _checked(self, frames: list[Frame]) -> list[Frame]:
         """Give up the files that are not as they were; or stop, where that is not allowed."""
-        problems = ordered_map(self._local_problem, frames, _CHECKING_THREADS)
         refused: dict[str, list[Frame]] = {}
-        for index, problem in enumerate(list(problems)):
-            if problem and self._may_use_shards(frames[index]):
-                frames[index] = frames[index]._replace(url=None)
+        for index, frame in enumerate(frames):
+            problem = self._local_problem(frame)
+            if problem and self._may_use_shards(frame):
+                frames[index] = frame._replace(url=None)
                 self.from_shards += 1
             elif problem:
-                refused.setdefault(problem, []).append(frames[index])
-        for problem, examples in refused.items():
+                refused.setdefault(problem, []).append(frame)
+        if refused:
+            problem, examples = refused.popitem()
             raise UserError(
                 f"{len(examples):,} of the {len(frames):,} images {problem}, such as "
                 f"{examples[0].url}. {_advice(examples[0])}"
@@ -162,15 +162,12 @@ class Originals:
     def _local_problem(self, frame: Frame) -> str | None:
         if not (frame.url and frame.is_local):
             return None
-        stamp = sources.stamp_at(Path(frame.url))
-        if not stamp:
-            return "are missing"
-        if hash64(stamp.encode()) == self._packed_stamp(frame.first):
+        if self._has_stamp(frame.first, Path(frame.url)):
             return None
         # A new stamp may mean no more than a copy or a `touch`, so the content decides.
         data = sources.read(frame.url)
         if isinstance(data, OSError):
-            return "cannot be read"
+            return "are missing" if isinstance(data, FileNotFoundError) else "cannot be read"
         return None if _is_as_labelled(frame, data) else "have changed since they were labelled"
 
     def _read_original(self, frame: Frame) -> bytes | None:
@@ -195,12 +192,11 @@ class Originals:
             return False
         return int(images.digests[item.row]) == item.digest
 
-    def _packed_stamp(self, item: Assignment) -> int | None:
+    def _has_stamp(self, item: Assignment, file: Path) -> bool:
         dataset = self._run.dataset
         if dataset is None or item.round < self._round or not self._is_packed(item):
-            return None
-        shard, position = dataset.find(item.row)
-        return int(dataset.index(shard).rows["stamp"][position])
+            return False
+        return dataset.has_stamp(item.row, file)
 
     def _read_packed(self, item: Assignment) -> bytes:
         if self._run.images is None or not self._is_packed(item):
@@ -218,6 +214,10 @@ def decoding(frame: Frame) -> Iterator[None]:
         yield
     except ImageError as error:
         raise UserError(f"Cannot export {frame.name}: {error}. Mark it as junk.") from error
+
+
+def _resolved(location: str | Path | None) -> str | None:
+    return None if location is None else storage.resolve(location)
 
 
 def _is_as_labelled(frame: Frame, data: bytes) -> bool:

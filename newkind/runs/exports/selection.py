@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
@@ -21,8 +22,8 @@ class Options(BaseModel, frozen=True, extra="forbid"):
     min_confidence: float = Field(default=0, ge=0, le=1)
     validation: float = Field(default=0, ge=0, lt=1)
     test: float = Field(default=0, ge=0, lt=1)
-    labelled: Any = None  # where that folder is, if it has moved
-    unlabelled: Any = None
+    labelled: str | Path | None = None  # where that folder is, if it has moved
+    unlabelled: str | Path | None = None
     from_shards: bool = False
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from newkind.core.errors import UserError
@@ -14,8 +15,9 @@ def class_folders(pictures: PictureWriter, labels: Iterable[str], *, copy: bool)
     ordered = sorted(labels, key=lambda label: (safe_name(label) != label, label))
     folders = {label: pictures.names.claim("", label) for label in ordered}
 
+    @cache
     def folder_of(label: str) -> str:
-        (pictures.root / folders[label]).mkdir(exist_ok=True)
+        (pictures.root / folders[label]).mkdir()
         return folders[label]
 
     for frame in pictures.frames():

@@ -33,6 +33,7 @@ def columns_of(items: Sequence[Item], name_of: Callable[[str], str] = str) -> Co
         "path": [path for path, _ in names],
         **{field: [getattr(item.assignment, field) for item in items] for field in _FIELDS},
         **{field: [box and getattr(box, field) for _, box in names] for field in Box._fields},
+        "unfamiliar": [item.assignment.unfamiliar for item in items],
     }
 
 
@@ -57,6 +58,7 @@ def save_parquet(run: Run, items: Sequence[Item], file: Path) -> None:
         "embedding": pa.list_(pa.float32(), width),
         "round": pa.int32(),
         "split": pa.string(),
+        "unfamiliar": pa.bool_(),
     }
     schema = pa.schema(types, {_VERSION_KEY: str(FORMAT_VERSION), "newkind.model": run.card.id})
     shared_name = SharedNames(item.assignment.path for item in items)

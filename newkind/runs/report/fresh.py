@@ -48,7 +48,7 @@ def fresh_accuracy(
             continue
         truth = labels[np.where(is_labelled, found.given, found.cluster)[scored]]
         embeddings = block.embeddings[scored]
-        best, _ = rank(card, embeddings, embeddings @ results.prototypes.T, 1)
+        best, _ = rank(card, embeddings, results.scores(embeddings), 1)
         items.update(truth)
         right.update(truth[labels[best[:, 0]] == truth])
         rounds = results.round_of(block.images["row"][scored])

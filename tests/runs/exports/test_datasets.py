@@ -124,11 +124,6 @@ def test_a_class_name_that_xml_cannot_hold_is_spelt_out(tmp_path, monkeypatch, e
     ("format", "file"),
     [("imagefolder", "."), ("coco", "annotations.json"), ("label-studio", "tasks.json")],
 )
-def test_what_people_labelled_can_be_packed_again(run, export, tmp_path, format, file):
-    (names := tmp_path / "names.csv").write_text("run,cluster,name\nrun-12e45678,2,b\n,5,y\n,9,w\n")
-    newkind("name", run, names)
+def test_what_people_labelled_can_be_packed_again_and_no_prediction(run, export, format, file):
     with collect(str(export(run, format, "--with-labelled") / file), None) as inputs:
-        found = Counter(item.label for item in inputs.items)
-    guessed = Counter(row["label"] for row in read_csv(run / "assignments.csv"))
-    given = Counter({MARKUP: 5, "cat": 3})
-    assert found == (given if format == "label-studio" else given + guessed)
+        assert Counter(item.label for item in inputs.items if item.label) == {MARKUP: 5, "cat": 3}
