@@ -7,7 +7,9 @@ from unittest.mock import Mock
 
 import pytest
 
+from newkind.core.tables import write_table
 from newkind.datasets.packing import pack
+from newkind.runs.truth import read_truth
 from newkind.trainer import pipeline
 from newkind.trainer.config.loading import FIELDS, build_config
 from newkind.trainer.data import prefetch
@@ -68,12 +70,21 @@ def files(pictures, finished_run, tmp_path_factory):
     pack(pictures / "labelled", pictures / "unlabelled", root / "shards", shard_images=7)
     write_siglip(root / "siglip")
     shutil.copytree(finished_run, root / "earlier")
-    shutil.copy(pictures / "truth.csv", root)
+
+    # The baseline's pile has two images to a folder, so that groups can be found in it.
+    truth = []
+    for index, (name, label) in enumerate(read_truth(pictures / "truth.csv").items()):
+        path = f"{index // 2}/{name}"
+        (root / "pile" / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(pictures / "unlabelled" / name, root / "pile" / path)
+        truth.append((path, label))
+    write_table(root / "truth.csv", ("path", "label"), truth)
+    pack(pictures / "labelled", root / "pile", root / "pairs")
     return root
 
 
 @pytest.fixture(scope="module")
-def trace(shards, backbone, files, tmp_path_factory):
+def trace(backbone, files, tmp_path_factory):
     """Run with some values changed. Gives what the run wrote, and what it asked of the machine."""
 
     def traced(changes):
@@ -115,7 +126,8 @@ def trace(shards, backbone, files, tmp_path_factory):
             patch.setattr(pipeline, "init_distributed", meet)
             patch.setattr(Trainer, "capture", lambda _: calls.add("compile"))
             patch.setattr(Metrics, "served", lambda _, *address: nullcontext(calls.add(address)))
-            pipeline.train(build_config({}, settings(shards, backbone, run) | baseline | changes))
+            values = settings(files / "pairs", backbone, run) | baseline | changes
+            pipeline.train(build_config({}, values))
         names = [path.name for path in (*run.iterdir(), *run.glob("checkpoints/*"))]
         return outcome(run), sorted(names), calls
 

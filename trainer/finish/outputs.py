@@ -22,7 +22,6 @@ from newkind.runs.training_set import TrainingSet
 from newkind.trainer.config.schema import Config, ResolvedConfig
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
-from newkind.trainer.finish.carried import write_carried
 from newkind.trainer.finish.earlier import with_set_aside, write_earlier
 from newkind.trainer.finish.onnx_model import TORCH_IMAGES, add_precisions, export_model
 from newkind.trainer.finish.readout import TEMPERATURE, fit_frozen_readout, fit_readout
@@ -98,10 +97,6 @@ def write_results(
     if image_text is not None:
         world.on_each(lambda: write_image_text(run, world.rank, own, image_text))
     write_earlier(run, data, feed, model.tail, world)
-    if data.previous:
-        rows = feed.rows[feed.rows >= len(data.dataset)]
-        carried = embed(model.tail, feed.centre_views(rows), len(rows), world).numpy()
-        world.on_each(lambda: write_carried(run, world.rank, carried, data.group_of(rows)))
     summary = results.Summary(
         run_id=hashlib.sha256(final.prototypes.tobytes()).hexdigest()[:12],
         shards=data.dataset.location,
