@@ -23,8 +23,10 @@ def to_srgb(image: Image.Image, shrink: int = 1) -> Image.Image:
     grey = image.mode in ("1", "L", "LA", "La")
     if image.has_transparency_data:
         mode = "LA" if grey else "RGBA"
+    elif image.mode == "CMYK":
+        mode = "CMYK"
     else:
-        mode = "L" if grey else "CMYK" if image.mode == "CMYK" else "RGB"
+        mode = "L" if grey else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
     if shrink > 1:
@@ -32,7 +34,8 @@ def to_srgb(image: Image.Image, shrink: int = 1) -> Image.Image:
 
     alpha = None
     if mode in ("LA", "RGBA"):
-        alpha, image = image.getchannel("A"), image.convert(mode[:-1])
+        alpha = image.getchannel("A")
+        image = image.convert(mode[:-1])
     image = _apply_profile(image, profile)
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
@@ -41,11 +44,14 @@ def to_srgb(image: Image.Image, shrink: int = 1) -> Image.Image:
 
 def mend_png_key(image: ImageFile.ImageFile) -> None:
     """Before loading: Pillow scales a PNG's samples to 8 bits, but not its transparent colour."""
-    if image.format != "PNG" or (key := image.info.get("transparency")) is None:
+    key = image.info.get("transparency")
+    if image.format != "PNG" or key is None:
         return
     stored_as = image.tile[0].args
-    if stored_as in ("L;2", "L;4") and key <= (brightest := 2 ** int(stored_as[-1]) - 1):
-        image.info["transparency"] = key * 255 // brightest
+    if stored_as in ("L;2", "L;4"):
+        brightest = 2 ** int(stored_as[-1]) - 1
+        if key <= brightest:
+            image.info["transparency"] = key * 255 // brightest
     elif stored_as == "RGB;16B" and max(key) > 255:
         image.info["transparency"] = tuple(sample >> 8 for sample in key)
 
@@ -63,7 +69,8 @@ def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
         white = max(2**bits - 1, int(values.max()))
     scaled = np.multiply(values, 255 / white, dtype=np.float32)
     grey = Image.fromarray(scaled.clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8))
-    if (clear := image.info.get("transparency")) is not None:
+    clear = image.info.get("transparency")
+    if clear is not None:
         grey.putalpha(Image.fromarray(values != clear))
     return grey
 

@@ -100,7 +100,7 @@ def jpeg_ends_early(data: bytes) -> bool:
             Image.open(io.BytesIO(picture + more + JPEG_END), formats=["JPEG"]).tobytes()
             for more in (b"", bytes(range(1, 255)))
         )
-    except OSError:
+    except (OSError, ValueError):
         return True
     return plain != padded
 

@@ -20,18 +20,18 @@ from newkind.datasets import sources
 _CIFAR_SHAPE = (3, 32, 32)
 
 
-class Picture(NamedTuple):
+class BenchmarkImage(NamedTuple):
     name: str  # relative to the benchmark's folder
     target: int  # the class, in the data set's own numbering from 0
     render: Callable[[], bytes] | None = None  # where it is not a file
 
 
-class Contents(NamedTuple):
+class BenchmarkContents(NamedTuple):
     classes: Sequence[str]
-    pictures: Sequence[Picture]
+    pictures: Sequence[BenchmarkImage]
 
 
-def read_cifar10(root: Path) -> Contents:
+def read_cifar10(root: Path) -> BenchmarkContents:
     if (root / "data_batch_1.bin").exists():
         batches = [_cifar_binary(root / f"data_batch_{n}.bin", 1) for n in range(1, 6)]
         return _cifar(_lines(root / "batches.meta.txt"), batches)
@@ -39,66 +39,73 @@ def read_cifar10(root: Path) -> Contents:
     return _cifar(_unpickle(root / "batches.meta")["label_names"], batches)
 
 
-def read_cifar100(root: Path) -> Contents:
+def read_cifar100(root: Path) -> BenchmarkContents:
     if (root / "train.bin").exists():
         return _cifar(_lines(root / "fine_label_names.txt"), [_cifar_binary(root / "train.bin", 2)])
     names = _unpickle(root / "meta")["fine_label_names"]
     return _cifar(names, [_cifar_pickle(root / "train", "fine_labels")])
 
 
-def read_imagenet100(root: Path, wnids: Sequence[str]) -> Contents:
-    if missing := [wnid for wnid in wnids if not (root / wnid).is_dir()]:
+def read_imagenet100(root: Path, wnids: Sequence[str]) -> BenchmarkContents:
+    missing = [wnid for wnid in wnids if not (root / wnid).is_dir()]
+    if missing:
         raise UserError(
             f"{root} lacks {len(missing)} of ImageNet-100's class folders, such as {missing[0]}. "
             "Unpack each class's tar file from ILSVRC2012_img_train.tar into a folder of its name."
         )
-    return Contents(wnids, list(_in_class_folders(root, wnids)))
+    return BenchmarkContents(wnids, list(_in_class_folders(root, wnids)))
 
 
-def read_cub(root: Path) -> Contents:
+def read_cub(root: Path) -> BenchmarkContents:
     labels, is_train = (
         _pairs(root / "image_class_labels.txt"),
         _pairs(root / "train_test_split.txt"),
     )
     pictures = [
-        Picture(f"images/{path}", int(labels[number]) - 1)
+        BenchmarkImage(f"images/{path}", int(labels[number]) - 1)
         for number, path in _pairs(root / "images.txt").items()
         if is_train[number] == "1"
     ]
     folders = {picture.target: picture.name.split("/")[1] for picture in pictures}
-    return Contents([folders[target] for target in range(len(folders))], pictures)
+    return BenchmarkContents([folders[target] for target in range(len(folders))], pictures)
 
 
-def read_scars(root: Path) -> Contents:
+def read_scars(root: Path) -> BenchmarkContents:
     from scipy.io import loadmat
 
     with (root / "devkit/cars_train_annos.mat").open("rb") as file:
         annotations = loadmat(file)["annotations"].ravel()
-    pictures = [Picture(f"cars_train/{a[5].item()}", int(a[4].item()) - 1) for a in annotations]
-    if (meta := root / "devkit/cars_meta.mat").exists():
-        return Contents([name.item() for name in loadmat(meta)["class_names"].ravel()], pictures)
+    pictures = [
+        BenchmarkImage(f"cars_train/{a[5].item()}", int(a[4].item()) - 1) for a in annotations
+    ]
+    meta = root / "devkit/cars_meta.mat"
+    if meta.exists():
+        return BenchmarkContents(
+            [name.item() for name in loadmat(meta)["class_names"].ravel()], pictures
+        )
     count = max(picture.target for picture in pictures) + 1
-    return Contents([f"{number:03d}" for number in range(1, count + 1)], pictures)
+    return BenchmarkContents([f"{number:03d}" for number in range(1, count + 1)], pictures)
 
 
-def read_aircraft(root: Path) -> Contents:
+def read_aircraft(root: Path) -> BenchmarkContents:
     variants = _pairs(root / "images_variant_trainval.txt")
     names = sorted(set(variants.values()))  # The split counts in this order, not variants.txt's.
-    return Contents(
-        names, [Picture(f"images/{n}.jpg", names.index(name)) for n, name in variants.items()]
+    return BenchmarkContents(
+        names,
+        [BenchmarkImage(f"images/{n}.jpg", names.index(name)) for n, name in variants.items()],
     )
 
 
-def read_herbarium19(root: Path) -> Contents:
+def read_herbarium19(root: Path) -> BenchmarkContents:
     # The split counts in the order of these numbers as text: 0, 1, 10, 100, ...
     names = sorted(folder.name for folder in root.iterdir() if folder.name.isdecimal())
-    return Contents(names, list(_in_class_folders(root, names)))
+    return BenchmarkContents(names, list(_in_class_folders(root, names)))
 
 
-def _in_class_folders(root: Path, folders: Sequence[str]) -> Iterator[Picture]:
+def _in_class_folders(root: Path, folders: Sequence[str]) -> Iterator[BenchmarkImage]:
     for target, folder in enumerate(folders):
         for image in sources.scan(str(root / folder)).images:
-            yield Picture(f"{folder}/{image.path}", target)
+            yield BenchmarkImage(f"{folder}/{image.path}", target)
 
 
 def _lines(path: Path) -> list[str]:
@@ -110,12 +117,14 @@ def _pairs(path: Path) -> dict[str, str]:
     return dict(line.split(maxsplit=1) for line in _lines(path))
 
 
-def _cifar(names: Sequence[str], batches: Sequence[tuple[np.ndarray, list[int]]]) -> Contents:
+def _cifar(
+    names: Sequence[str], batches: Sequence[tuple[np.ndarray, list[int]]]
+) -> BenchmarkContents:
     rows = (row for pixels, targets in batches for row in zip(pixels, targets, strict=True))
-    return Contents(
+    return BenchmarkContents(
         names,
         [
-            Picture(f"train/{number:05d}.png", target, partial(_png, pixels))
+            BenchmarkImage(f"train/{number:05d}.png", target, partial(_png, pixels))
             for number, (pixels, target) in enumerate(rows)
         ],
     )
@@ -148,7 +157,8 @@ class _Inert:
             self.content = bytes(arguments[0])
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if isinstance(data := state[-1], str | bytes):
+        data = state[-1]
+        if isinstance(data, str | bytes):
             self.content = _latin1(data)
 
 

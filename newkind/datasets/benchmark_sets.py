@@ -28,7 +28,7 @@ SPLITS: dict[str, Any] = json.loads(
 
 
 class Benchmark(NamedTuple):
-    read: Callable[[Path], layouts.Contents]
+    read: Callable[[Path], layouts.BenchmarkContents]
     images: int  # in the published training set; 0 where it is not checked
     folders: tuple[str, ...]  # where the download may lie inside ROOT, besides ROOT itself
     marks: tuple[str, ...]  # patterns, of which one is found in that folder
@@ -131,7 +131,7 @@ def _find(name: str, root: str) -> Path:
     raise UserError(f"{root} {problem}. Unpack the {name} download, and give its folder.")
 
 
-def _read(name: str, folder: Path) -> layouts.Contents:
+def _read(name: str, folder: Path) -> layouts.BenchmarkContents:
     from scipy.io.matlab import MatReadError
 
     damage = (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError)
@@ -154,7 +154,7 @@ def _read(name: str, folder: Path) -> layouts.Contents:
     return contents
 
 
-def _item(folder: Path, picture: layouts.Picture, label: str | None) -> Item:
+def _item(folder: Path, picture: layouts.BenchmarkImage, label: str | None) -> Item:
     if picture.render:
         return Item(picture.name, label, "", render=picture.render)
     file = folder / picture.name

@@ -40,7 +40,7 @@ def require_unchanged(
     # A file that is still broken was skipped then and would be now.
     waiting = list(unpacked.values())
     loaded = shard_writer.load_all(waiting, None, manifest.levels, threads)
-    new = [(s.item.path, s.digest) for s in loaded if isinstance(s, shard_writer.Sample)]
+    new = [(s.item.path, s.digest) for s in loaded if isinstance(s, shard_writer.LoadedItem)]
     gone = {record.digest for record in removed}
     arrived = {digest for _, digest in new}
     kinds = {

@@ -21,7 +21,7 @@ from newkind.datasets.manifest import Manifest, NoShards, ShardEntry
 from newkind.datasets.problems import Broken
 from newkind.datasets.readers.entries import Reading
 from newkind.datasets.shard_index import UNLABELLED, IndexedShard, ShardIndex
-from newkind.datasets.shard_writer import SHARD_IMAGES, Sample
+from newkind.datasets.shard_writer import SHARD_IMAGES, LoadedItem
 
 Progress = Callable[[int, int], None]  # images done, images in all
 
@@ -221,7 +221,7 @@ class _Packer:
             # An earlier format. The images are measured, and only the index is written again.
             loaded = self._loaded([item for _, item in pairs])
             current = [
-                record._replace(traits=sample.traits) if isinstance(sample, Sample) else record
+                record._replace(traits=sample.traits) if isinstance(sample, LoadedItem) else record
                 for record, sample in zip(current, loaded, strict=True)
             ]
         if current != records:
@@ -232,7 +232,7 @@ class _Packer:
             del self._waiting[record.path, record.label]
         self._advance(len(records))
 
-    def _load(self, items: Sequence[Item]) -> Iterator[Sample]:
+    def _load(self, items: Sequence[Item]) -> Iterator[LoadedItem]:
         for loaded in self._loaded(items):
             self._advance(1)
             if isinstance(loaded, Broken):
@@ -240,7 +240,7 @@ class _Packer:
             else:
                 yield loaded
 
-    def _loaded(self, items: Sequence[Item]) -> Iterator[Sample | Broken]:
+    def _loaded(self, items: Sequence[Item]) -> Iterator[LoadedItem | Broken]:
         return shard_writer.load_all(items, self._max_side, self._levels, self._threads)
 
     def _advance(self, images: int) -> None:

@@ -39,7 +39,7 @@ _END_OVERHEAD = 2 * tarfile.RECORDSIZE
 _USUAL_EXTENSION = {alias: group[0] for group in images.FORMATS.values() for alias in group}
 
 
-class Sample(NamedTuple):
+class LoadedItem(NamedTuple):
     item: Item
     data: bytes
     extension: str
@@ -58,13 +58,13 @@ def original(item: Item) -> bytes | OSError:
 
 def load_all(
     items: Iterable[Item], max_side: int | None, levels: Levels | None, threads: int
-) -> Iterator[Sample | Broken]:
+) -> Iterator[LoadedItem | Broken]:
     """Read and decode each image, so that training never meets a file that it cannot use.
 
     Boxes of one image that follow each other share the work.
     """
 
-    def load(run: list[Item]) -> Sequence[Sample | Broken]:
+    def load(run: list[Item]) -> Sequence[LoadedItem | Broken]:
         data = original(run[0])
         try:
             if isinstance(data, bytes):
@@ -101,12 +101,12 @@ def source_of(item: Item) -> str:
     return "" if item.secret else storage.shown(item.url)
 
 
-def split(samples: Iterable[Sample], most: int) -> Iterator[Iterator[Sample]]:
+def split(samples: Iterable[LoadedItem], most: int) -> Iterator[Iterator[LoadedItem]]:
     """Cut a stream into shards, without holding one in memory."""
     shard = count = 0
     size = _END_OVERHEAD
 
-    def shard_of(sample: Sample) -> int:
+    def shard_of(sample: LoadedItem) -> int:
         nonlocal shard, count, size
         need = len(sample.data) + _SAMPLE_OVERHEAD
         if count == most or size + need > SHARD_BYTES:
@@ -123,7 +123,7 @@ def split(samples: Iterable[Sample], most: int) -> Iterator[Iterator[Sample]]:
 def write_shard(
     out: str,
     name: str,
-    samples: Iterable[Sample],
+    samples: Iterable[LoadedItem],
     *,
     first_id: int,
     numbers: Mapping[str | None, int],
@@ -150,7 +150,7 @@ def write_shard(
     return IndexedShard(entry, index)
 
 
-def record_of(sample: Sample, offset: int, label: int) -> Record:
+def record_of(sample: LoadedItem, offset: int, label: int) -> Record:
     item = sample.item
     return Record(
         offset=offset,
@@ -173,7 +173,7 @@ def sha256_of(path: Path) -> str:
 
 
 def _write_tar(
-    path: Path, samples: Iterable[Sample], first_id: int, numbers: Mapping[str | None, int]
+    path: Path, samples: Iterable[LoadedItem], first_id: int, numbers: Mapping[str | None, int]
 ) -> list[Record]:
     from webdataset import TarWriter  # which imports torch: only pay for that with work to do
 
@@ -201,7 +201,7 @@ def _runs(items: Iterable[Item]) -> Iterator[list[Item]]:
 
 def _samples(
     run: list[Item], data: bytes, max_side: int | None, levels: Levels | None
-) -> list[Sample]:
+) -> list[LoadedItem]:
     """A box, and sensor data, are stored as the picture that the model is to see."""
     whole_size = run[0].box or (levels and not max_side)
     min_side = None if whole_size else max((max_side or 0) + 1, traits.LEAST_SIDE)
@@ -210,7 +210,8 @@ def _samples(
     samples = []
     for item in run:
         image = _cut_out(picture.image, item)
-        stored, extension = data, _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
+        stored = data
+        extension = _USUAL_EXTENSION.get(sources.extension(item.path), ".img")
         copy = _smaller_copy(image, max_side) if max_side else None
         if copy and (item.box or picture.levelled or len(copy) < len(data)):
             stored, extension = copy, ".jpg"
@@ -219,7 +220,7 @@ def _samples(
             image.save(buffer, "PNG", compress_level=1)
             stored, extension = buffer.getvalue(), ".png"
         found = traits.measure(picture._replace(image=image))
-        samples.append(Sample(item, stored, extension, item_digest(digest, item.box), found))
+        samples.append(LoadedItem(item, stored, extension, item_digest(digest, item.box), found))
     return samples
 
 

@@ -144,6 +144,7 @@ def test_too_many_pixels_are_refused_from_the_header(size):
 FILES = [saved(UPRIGHT, format) for format in FORMATS]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, len(FILES) - 1), st.integers(0, 600), st.binary(max_size=4), st.booleans())
@@ -244,6 +245,7 @@ def test_a_webp_is_measured_before_its_canvas_is_made(options):
     assert webp_size(saved(UPRIGHT, "WEBP", **options)) == UPRIGHT.size
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
 def test_under_a_cap_on_memory_bombs_are_refused_and_good_files_are_not_called_damaged(tmp_path):
     large = Image.new("RGB", (4000, 3900))

@@ -134,3 +134,10 @@ def test_no_image_or_label_is_lost_in_silence(tmp_path):
     found = {path: label for path, label, _ in contents(tmp_path / "out")}
     assert found == {"a.1.jpg": "1", "a.2.jpg": "2", "a.3.jpg": None, "c.jpg": None}
     assert dict(Dataset(tmp_path / "out").skipped).keys() == {"b.cls", "c.png", "README"}
+
+
+def test_one_picture_with_two_labels_is_unlabelled(tmp_path):
+    members = {f"{name}.png": picture(seed) for name, seed in zip("abc", [1, 1, 2], strict=True)}
+    members |= {"a.cls": b"cat", "b.cls": b"dog", "c.cls": b"dog"}
+    manifest = index_shards([write_tar(tmp_path / "0.tar", members)], tmp_path / "out")
+    assert (manifest.class_sizes, manifest.unlabelled) == ({"dog": 1}, 2)

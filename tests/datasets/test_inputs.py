@@ -55,6 +55,7 @@ names = st.text(st.sampled_from("aB 猫é.,;'\"=%*\\\n{"), min_size=1, max_size=
 folders = names.filter(lambda name: not name.startswith("."))
 
 
+@pytest.mark.slow
 @linux
 @settings(derandomize=True, database=None, deadline=None, max_examples=20)
 @given(st.sets(st.tuples(st.lists(folders, max_size=2).map(tuple), names), min_size=1, max_size=6))

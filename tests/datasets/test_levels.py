@@ -193,6 +193,7 @@ def test_a_scale_or_bands_for_ordinary_photos_are_refused(tmp_path, flag):
 FILES = [write(SCENES[0]) for _, write in KINDS.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, len(FILES) - 1), st.integers(0, 260), st.binary(max_size=4), st.booleans())

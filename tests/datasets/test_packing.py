@@ -9,7 +9,6 @@ import sys
 
 import numpy as np
 import pytest
-import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -45,6 +44,8 @@ def test_rows_are_the_original_files_shuffled_with_sides_apart(root):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_plain_webdataset_reads_the_shards(root):
+    import webdataset
+
     manifest = pack_root(root)
     dataset = Dataset(root / "shards")
     urls = [(root / "shards" / shard.file).as_uri() for shard in manifest.shards]
@@ -60,6 +61,15 @@ def test_tar_bytes_are_fixed_because_caches_are_keyed_by_them(tmp_path):
         "12ca5d66cfd27aa5",
         "5bb9d57afd76204b",
     ]
+
+
+def test_a_stamp_tells_an_untouched_original_from_any_other(root):
+    pack_root(root)
+    dataset = Dataset(root / "shards")
+    file = root / "unlabelled" / dataset.path(29)
+    assert dataset.has_stamp(29, file) and not dataset.has_stamp(29, root / "gone.png")
+    os.utime(file, (1, 1))
+    assert not dataset.has_stamp(29, file)
 
 
 def test_a_copy_elsewhere_has_the_same_fingerprint(root, tmp_path_factory):
@@ -146,6 +156,7 @@ PLACES = [
 ]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=8)
 @given(
     st.lists(st.dictionaries(st.sampled_from(PLACES), st.none() | st.integers(0, 3)), max_size=4)
@@ -162,6 +173,7 @@ def test_shards_follow_any_history_of_the_folders(tmp_path_factory, history):
         assert len(set(ids)) == len(ids)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("renames", [1, 2, 3, 8, 13, 22, 23])
 def test_a_killed_pack_resumes_to_the_same_bytes(root, renames):
@@ -253,6 +265,7 @@ def test_damaged_indexes_and_newer_formats_are_refused(root):
         Dataset(root / "shards")
 
 
+@pytest.mark.slow
 def test_reading_needs_neither_torch_nor_webdataset(root):
     pack_root(root)
     code = (

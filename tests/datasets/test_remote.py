@@ -73,6 +73,7 @@ def test_http_with_a_token_that_stays_as_it_was_signed(root, server):
     assert all(path.endswith("?token=a%2Fb%3D") for path in server.requests)
 
 
+@pytest.mark.slow
 @forks
 def test_forked_processes_read_too(root, server):
     read_in_forks(Dataset(f"{server.url}/shards"), all_rows(root / "shards"))

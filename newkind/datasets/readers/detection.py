@@ -1,7 +1,7 @@
 """Which format an input has.
 
 Each format in `FORMATS` says which files of a folder it recognises. Those sets are read, and the
-sets that turn out to describe the folder's images are the candidates. One candidate is used. Two
+sets that turn out to describe the folder's images are the matches. A single match is used. Two
 are never chosen between in silence: the error names both, and a flag decides.
 
 To add a format, write a module in `formats/`, give it a row here, and name it in `FormatName`.
@@ -30,6 +30,7 @@ from newkind.datasets.readers.formats import (
     yolo,
 )
 from newkind.datasets.readers.formats.columns import UnclearBoxes
+from newkind.datasets.readers.labels import SPLIT_WORD
 from newkind.datasets.sources import Source
 
 
@@ -43,7 +44,7 @@ class FileFormat(Protocol):
     def read(self) -> Reader: ...
 
 
-class Format(NamedTuple):
+class InputFormat(NamedTuple):
     name: str  # as --format takes it
     title: str
     sign: str  # why a file is taken for it
@@ -52,21 +53,25 @@ class Format(NamedTuple):
     file: FileFormat | None = None
 
     def explain(self, paths: Sequence[str]) -> str:
-        more = f", as do {len(paths) - 1:,} more files" if len(paths) > 1 else ""
+        more = f"; {len(paths):,} files in all" if len(paths) > 1 else ""
         return f"{self.title} ({paths[0]!r} {self.sign}{more})"
 
 
-def _one_file(name: str, title: str, sign: str, module: FileFormat) -> Format:
+def _one_file(name: str, title: str, sign: str, module: FileFormat) -> InputFormat:
     find = partial(documents.find, module.recognises)
-    return Format(name, title, sign, find, partial(documents.read_in_folder, module.read), module)
+    return InputFormat(
+        name, title, sign, find, partial(documents.read_in_folder, module.read), module
+    )
 
 
-def _file_per_image(name: str, title: str, sign: str, module: FileFormat, suffix: str) -> Format:
+def _file_per_image(
+    name: str, title: str, sign: str, module: FileFormat, suffix: str
+) -> InputFormat:
     find = partial(sidecars.find, suffix, module.recognises)
-    return Format(name, title, sign, find, partial(sidecars.read, module.read), module)
+    return InputFormat(name, title, sign, find, partial(sidecars.read, module.read), module)
 
 
-YOLO = Format("yolo", "YOLO", "has lines of `class cx cy w h`", yolo.find, yolo.read)
+YOLO = InputFormat("yolo", "YOLO", "has lines of `class cx cy w h`", yolo.find, yolo.read)
 FORMATS = (
     _one_file("coco", "COCO", "has a list of `images`", coco),
     _one_file("megadetector", "MegaDetector results", "has `detections`", megadetector),
@@ -76,13 +81,13 @@ FORMATS = (
     _file_per_image("voc", "Pascal VOC", "has `<annotation>`", voc, ".xml"),
     _file_per_image("labelme", "LabelMe", "has `shapes`", labelme, ".json"),
     YOLO,
-    Format("capture", "a service's capture", "has an answer", capture.find, capture.read),
+    InputFormat("capture", "a service's capture", "has an answer", capture.find, capture.read),
 )
 _TITLES = ", ".join(format.title for format in FORMATS if format.name != "capture")
 
 
-class Candidate(NamedTuple):
-    format: Format
+class Match(NamedTuple):
+    format: InputFormat
     paths: Sequence[str]
     found: Found
 
@@ -108,11 +113,11 @@ def read_file(document: Document, pile: str | None, exclude: Sequence[str]) -> F
 
 
 def read_folder(folder: Folder) -> Found:
-    candidates, errors = _candidates(folder)
+    matches, errors = _matches(folder)
     if folder.labelled:
-        found = _read_labelled(folder, candidates, errors)
+        found = _read_labelled(folder, matches, errors)
     else:
-        found = _read_pile(folder, candidates)
+        found = _read_pile(folder, matches)
     unread = sorted({skip.path for skip in found.others} & set(folder.annotation_files))
     unread = [path for path in unread if not path.endswith((".txt", *yolo.CONFIG_EXTENSIONS))]
     if unread and folder.reading.annotations is not False:
@@ -123,16 +128,16 @@ def read_folder(folder: Folder) -> Found:
     return found
 
 
-def _candidates(folder: Folder) -> tuple[list[Candidate], list[UserError]]:
+def _matches(folder: Folder) -> tuple[list[Match], list[UserError]]:
     """Every set of files that can be read, and the errors of those that cannot."""
-    candidates: list[Candidate] = []
+    matches: list[Match] = []
     errors: list[UserError] = []
     if folder.reading.annotations is False:
-        return candidates, errors
+        return matches, errors
     for format in FORMATS:
         for paths in format.find(folder):
             try:
-                candidates.append(Candidate(format, paths, format.read(folder, paths)))
+                matches.append(Match(format, paths, format.read(folder, paths)))
             except TransientError:
                 raise
             except UserError as error:
@@ -140,18 +145,18 @@ def _candidates(folder: Folder) -> tuple[list[Candidate], list[UserError]]:
                 if format.name != "table" or isinstance(error, UnclearBoxes):
                     raise UserError(f"{error} To do without it, add --no-annotations.") from error
                 errors.append(error)
-    return candidates, errors
+    return matches, errors
 
 
-def _read_labelled(folder: Folder, candidates: list[Candidate], errors: list[UserError]) -> Found:
+def _read_labelled(folder: Folder, matches: list[Match], errors: list[UserError]) -> Found:
     reading = folder.reading
     if "folders" in reading.formats:
         return _flagged(class_folders.read(folder), "format")
     if reading.class_depth:
         return class_folders.read(folder)
 
-    usable = [candidate for candidate in candidates if _names_images(candidate.found)]
-    wants_a_file = reading.annotations or reading.label_column or _named(candidates, folder)
+    usable = [match for match in matches if _images_named(match.found)]
+    wants_a_file = reading.annotations or reading.label_column or _named(matches, folder)
     # Beside an annotation file, the folders in `images/` are cameras or batches, not classes.
     look_inside = not any(map(_has_a_label_column, usable))
     classes = class_folders.top_classes(folder, inside_role_folders=look_inside)
@@ -162,20 +167,20 @@ def _read_labelled(folder: Folder, candidates: list[Candidate], errors: list[Use
 
     # No file describes these images. With no class folder either, one that tried says why.
     if wants_a_file or not classes:
-        if candidates:
-            return _choose(candidates, folder)
+        if matches:
+            return _choose(matches, folder)
         if errors:
             raise errors[0]
     return class_folders.read(folder)
 
 
 def _beside_class_folders(
-    folder: Folder, candidates: list[Candidate], classes: dict[Source, str]
+    folder: Folder, matches: list[Match], classes: dict[Source, str]
 ) -> Found:
     """Class folders are read unless an annotation file gives other items or other classes."""
-    rivals = [c for c in candidates if _disagrees(c, classes, folder.reading.boxes)]
+    rivals = [m for m in matches if _disagrees(m, classes, folder.reading.boxes)]
     if not rivals:
-        return _with_details(class_folders.read(folder), candidates)
+        return _with_details(class_folders.read(folder), matches)
     if len(rivals) == 1 and _overrules_folders(rivals[0]):
         return _choose(rivals, folder)
     names = sorted(set(classes.values()))
@@ -186,10 +191,10 @@ def _beside_class_folders(
     )
 
 
-def _read_pile(folder: Folder, candidates: list[Candidate]) -> Found:
+def _read_pile(folder: Folder, matches: list[Match]) -> Found:
     """Every image, unless a file gives boxes."""
-    candidates = [candidate for candidate in candidates if _names_images(candidate.found)]
-    with_boxes = [candidate for candidate in candidates if candidate.found.has_boxes]
+    matches = [match for match in matches if _images_named(match.found)]
+    with_boxes = [match for match in matches if match.found.has_boxes]
     is_declined = "folders" in folder.reading.formats and not _named(with_boxes, folder)
     if with_boxes and folder.reading.boxes and not is_declined:
         return _choose(with_boxes, folder)
@@ -198,60 +203,74 @@ def _read_pile(folder: Folder, candidates: list[Candidate]) -> Found:
     found.how = "a folder of images"
     if is_declined:
         found.usage.flags.add("format")
-    return _with_details(found, candidates)
+    return _with_details(found, matches)
 
 
-def _choose(candidates: list[Candidate], folder: Folder) -> Found:
-    named = _named(candidates, folder)
-    candidates = named or candidates
-    candidates = _prefer(_has_a_label_column, candidates)
-    if len({candidate.format.name for candidate in candidates}) == 1:
-        candidates = _prefer(_is_for_training, _prefer(_has_a_usual_name, candidates))
-    if len(candidates) > 1:
-        first, second = candidates[:2]
+def _choose(matches: list[Match], folder: Folder) -> Found:
+    named = _named(matches, folder)
+    matches = named or matches
+    matches = _prefer(_has_a_label_column, matches)
+    if len({match.format.name for match in matches}) == 1:
+        matches = _join_splits(_prefer(_has_a_usual_name, matches), folder)
+        matches = _prefer(_is_for_training, matches)
+    if len(matches) > 1:
+        first, second = matches[:2]
         fix = f"Add --format {first.format.name} or --format {second.format.name}."
         if first.format is second.format:
             fix = "Give the right file in place of the folder."
         raise UserError(f"{folder.name} can be read as {first}, or as {second}. {fix}")
 
-    [chosen] = candidates
+    [chosen] = matches
     chosen.found.how = str(chosen)
     return _flagged(chosen.found, "annotations", *(["format"] if named else []))
 
 
-def _prefer(test: Callable[[Candidate], bool], candidates: list[Candidate]) -> list[Candidate]:
-    return list(filter(test, candidates)) or candidates
+def _join_splits(matches: list[Match], folder: Folder) -> list[Match]:
+    """Files such as train.json and val.json are one data set, unless they share an image."""
+    first = matches[0]
+    paths = [path for match in matches for path in match.paths]
+    are_splits = all(SPLIT_WORD.search(path) for path in paths)
+    are_alike = all(m.found.usage.columns == first.found.usage.columns for m in matches)
+    if len(matches) == 1 or not (are_splits and are_alike):
+        return matches
+    images = [image for match in matches for image in _images_named(match.found)]
+    if len(set(images)) < len(images):
+        return matches
+    return [Match(first.format, paths, first.format.read(folder, paths))]
 
 
-def _named(candidates: list[Candidate], folder: Folder) -> list[Candidate]:
-    return [c for c in candidates if c.format.name in folder.reading.formats]
+def _prefer(test: Callable[[Match], bool], matches: list[Match]) -> list[Match]:
+    return list(filter(test, matches)) or matches
 
 
-def _has_a_label_column(candidate: Candidate) -> bool:
-    return not candidate.found.usage.guessed_label_column
+def _named(matches: list[Match], folder: Folder) -> list[Match]:
+    return [m for m in matches if m.format.name in folder.reading.formats]
 
 
-def _has_a_usual_name(candidate: Candidate) -> bool:
-    return bool(documents.USUAL_NAME.fullmatch(candidate.paths[0]))
+def _has_a_label_column(match: Match) -> bool:
+    return not match.found.usage.guessed_label_column
 
 
-def _is_for_training(candidate: Candidate) -> bool:
-    return bool(re.search("(?i)train|label", posixpath.basename(candidate.paths[0])))
+def _has_a_usual_name(match: Match) -> bool:
+    return bool(documents.USUAL_NAME.fullmatch(match.paths[0]))
 
 
-def _names_images(found: Found) -> bool:
-    """Whether an entry of the annotation file has a file that exists."""
-    return any(
-        isinstance(file, Source) and file.may_exist for entry, file in found.entries if entry.where
-    )
+def _is_for_training(match: Match) -> bool:
+    return bool(re.search("(?i)train|label", posixpath.basename(match.paths[0])))
 
 
-def _disagrees(candidate: Candidate, classes: dict[Source, str], use_boxes: bool) -> bool:
+def _images_named(found: Found) -> set[Source]:
+    """The images that the annotation file names, and that exist."""
+    files = (file for entry, file in found.entries if entry.where)
+    return {file for file in files if isinstance(file, Source) and file.may_exist}
+
+
+def _disagrees(match: Match, classes: dict[Source, str], use_boxes: bool) -> bool:
     """Whether the file's items or classes are other than the folders' under other names."""
-    found = candidate.found
+    found = match.found
     if found.has_boxes:
         return use_boxes
-    if _has_a_usual_name(candidate) and not _has_a_label_column(candidate):
+    if _has_a_usual_name(match) and not _has_a_label_column(match):
         return False  # A metadata file may hold anything, such as captions.
     if any(entry.author == "model" for entry, _ in found.entries):
         return True
@@ -263,17 +282,17 @@ def _disagrees(candidate: Candidate, classes: dict[Source, str], use_boxes: bool
     return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))
 
 
-def _overrules_folders(candidate: Candidate) -> bool:
+def _overrules_folders(match: Match) -> bool:
     """Hugging Face lets a metadata file's `label` win. EcoTaxa files its predictions by class."""
-    found = candidate.found
-    if candidate.format.name != "table" or found.has_boxes or not _has_a_usual_name(candidate):
+    found = match.found
+    if match.format.name != "table" or found.has_boxes or not _has_a_usual_name(match):
         return False
     return found.usage.columns.get("label", "").lower() in ("label", "object_annotation_category")
 
 
-def _with_details(found: Found, candidates: list[Candidate]) -> Found:
+def _with_details(found: Found, matches: list[Match]) -> Found:
     """Take the groups and the other columns from a table that adds only those."""
-    tables = [c for c in candidates if not c.found.has_boxes and c.format.name != "capture"]
+    tables = [m for m in matches if not m.found.has_boxes and m.format.name != "capture"]
     if len(tables) != 1:
         return found
     [source] = tables
@@ -289,7 +308,7 @@ def _with_details(found: Found, candidates: list[Candidate]) -> Found:
     return found
 
 
-def _as_format(format: Format, how: str, found: Found, document: Document) -> Found:
+def _as_format(format: InputFormat, how: str, found: Found, document: Document) -> Found:
     found.how = how
     if format.name in document.reading.formats:
         found.usage.flags.add("format")

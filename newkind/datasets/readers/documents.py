@@ -29,7 +29,7 @@ _EXTENSIONS = sources.ANNOTATION_EXTENSIONS - {".txt", ".yaml", ".yml"}
 
 def find(recognises: Callable[[Document], bool], folder: Folder) -> list[list[str]]:
     """The sets of files to try: all that have a usual name together, and each other one alone."""
-    usual, others = _candidates(folder)
+    usual, others = _files_to_open(folder)
     sets = [[path] for path in others if _is_recognised(recognises, folder, path)]
     together = [path for path in usual if _is_recognised(recognises, folder, path)]
     return [together, *sets] if together else sets
@@ -37,7 +37,8 @@ def find(recognises: Callable[[Document], bool], folder: Folder) -> list[list[st
 
 def read_in_folder(reader: Reader, folder: Folder, paths: Sequence[str]) -> Found:
     found = Found([])
-    images, fixed_base = folder.listing.images, None
+    images = folder.listing.images
+    fixed_base = None
     if folder.reading.images:
         fixed_base = storage.resolve(folder.reading.images)
         images = sources.scan(fixed_base).images
@@ -90,7 +91,7 @@ def read_alone(
     return Found([(entry, files[entry.file]) for entry in entries], document.usage)
 
 
-def _candidates(folder: Folder) -> tuple[list[str], list[str]]:
+def _files_to_open(folder: Folder) -> tuple[list[str], list[str]]:
     """The files with a usual name, and the others that are worth opening."""
     usual, others = [], []
     for path in folder.annotation_files:

@@ -54,7 +54,7 @@ def find_all(
 
     base = max(bases, key=held_by)
     if sample and not held_by(base):
-        searches = [Search(scope) for scope in scopes()]
+        searches = [PathSearch(scope) for scope in scopes()]
         search = max(searches, key=lambda s: s.hits(sample), default=None)
         if search and any(map(search.matches, sample)):
             return found | search.find_all(names)
@@ -136,7 +136,7 @@ class _Likeness(NamedTuple):
     same_stem: bool
 
 
-class Search:
+class PathSearch:
     """Files by the end of their path, for ids and for paths of another machine."""
 
     def __init__(self, images: Sequence[Source]) -> None:

@@ -10,6 +10,7 @@ from newkind.core.text import is_garbled
 from newkind.datasets.readers.entries import Reading
 
 SPLIT = re.compile(r"(?i)(train(ing)?|val(id|idation)?|test(ing)?|dev|eval)([ _-]?(set|\d{4}))?")
+SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|val|test|fold[ _-]?\d+)(ing|id|idation)?(?![a-z])")
 
 # What R, pandas, SQL, spreadsheets and labelling tools write where there is no label. `Na` is
 # sodium and `none` a common class, so case counts.

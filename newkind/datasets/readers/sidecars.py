@@ -93,7 +93,7 @@ def _images_of(paths: Sequence[str], folder: Folder, usage: Usage) -> list[Sourc
     usage.flags.add("images")
     images = sources.scan(storage.resolve(folder.reading.images)).images
     names = ["/".join(place_of(path)) for path in paths]
-    files = finder.Search(images).find_all(names)
+    files = finder.PathSearch(images).find_all(names)
     return [files[name] for name in names]
 
 

@@ -38,7 +38,7 @@ class Member(NamedTuple):
         return self.file.read(self.info.size)
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     member: Member
     label_files: Sequence[Member]
     problem: Problem | None = None
@@ -53,7 +53,7 @@ def members(file: IO[bytes]) -> list[Member]:
     return [member for member in found if not any(map(sources.is_litter, member.path.split("/")))]
 
 
-def samples(members: Sequence[Member]) -> Iterator[Sample]:
+def samples(members: Sequence[Member]) -> Iterator[TarSample]:
     """WebDataset takes a name up to its first dot for the key, and so merges `a.1.jpg` and
     `a.2.jpg`. Here each is an image, with the label of its own name or else of that key.
     """
@@ -61,7 +61,7 @@ def samples(members: Sequence[Member]) -> Iterator[Sample]:
         yield from _samples_with_one_key(group)
 
 
-def _samples_with_one_key(group: Sequence[Member]) -> Iterator[Sample]:
+def _samples_with_one_key(group: Sequence[Member]) -> Iterator[TarSample]:
     key = _key(group[0].path)
     by_stem: dict[str, list[Member]] = {}
     for member in group:
@@ -75,17 +75,17 @@ def _samples_with_one_key(group: Sequence[Member]) -> Iterator[Sample]:
 
     for stem, files in by_stem.items():
         if stem in extras:
-            yield Sample(pictures[stem][0], [], _AN_EXTRA)
+            yield TarSample(pictures[stem][0], [], _AN_EXTRA)
         elif stem in pictures:
             label_files = labels[stem] or labels.get(key, [])
             first, *others = pictures[stem]
-            yield Sample(first, label_files)
+            yield TarSample(first, label_files)
             for other in others:
-                yield Sample(other, label_files, _SECOND_IMAGE)
+                yield TarSample(other, label_files, _SECOND_IMAGE)
         elif not pictures or (stem != key and _with_extension(files, [".cls"])):
             is_lost = labels[stem] or sources.unread_pictures([m.path for m in files], [])
             cause = Cause.MISSING if is_lost else Cause.NOT_AN_IMAGE
-            yield Sample(files[0], labels[stem], Problem(cause, _NO_IMAGE))
+            yield TarSample(files[0], labels[stem], Problem(cause, _NO_IMAGE))
 
 
 def _with_extension(files: Sequence[Member], extensions: Container[str]) -> list[Member]:

@@ -49,6 +49,15 @@ def test_classes_inside_an_images_folder_are_not_lost_to_stray_files(tmp_path):
         listed(tmp_path, "set")
 
 
+def test_a_file_for_each_split_is_one_set_and_two_versions_are_not(tmp_path):
+    write(tmp_path, {f"set/images/{n}.png": n for n in (1, 2)})
+    write(tmp_path, {"set/train.csv": "id,label\n1,cat", "set/val.csv": "id,label\n2,dog"})
+    assert list(labels(tmp_path, "set").values()) == ["cat", "dog"]
+    write(tmp_path, {"set/train_v2.csv": "id,label\n1,emu"})
+    with pytest.raises(UserError, match="Give the right file"):
+        listed(tmp_path, "set")
+
+
 def test_a_truth_is_taken_as_it_is_written(tmp_path):
     write(tmp_path, {"set/unknown/1.png": 1, "set/cat/1.png": 1, "set/NA/1.png": 2})
     assert read_classes(str(tmp_path / "set")) == {"unknown/1.png": "unknown", "cat/1.png": "cat"}

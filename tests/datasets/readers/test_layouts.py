@@ -173,6 +173,7 @@ junk = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.sampled_from(["traps.json", "studio.json", "studio-min.json"]), st.integers(0, 40), junk)
 def test_json_with_any_part_replaced_is_read_or_refused(tmp_path_factory, name, at, value):

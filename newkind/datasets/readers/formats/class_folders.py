@@ -15,12 +15,11 @@ from newkind.core.errors import UserError
 from newkind.datasets.problems import Cause
 from newkind.datasets.readers.entries import Entry, Reading
 from newkind.datasets.readers.folder import ROLE_FOLDER, Folder, Found
-from newkind.datasets.readers.labels import SPLIT, is_no_label
+from newkind.datasets.readers.labels import SPLIT, SPLIT_WORD, is_no_label
 from newkind.datasets.sources import Source
 
 Folders = tuple[str, ...]  # those that an image lies in, from the outside in
 
-_SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|val|test|fold[ _-]?\d+)(ing|id|idation)?(?![a-z])")
 # Names that say when, where or in which batch images were taken.
 _OCCASION = re.compile(
     r"""
@@ -75,7 +74,7 @@ def read(folder: Folder) -> Found:
         outer = _folders_of(image)
         names = inner[outer]
         entry = Entry(image.path, classes.get(names, names[0]) if names else "")
-        if not names and not any(map(_SPLIT_WORD.search, outer)):
+        if not names and not any(map(SPLIT_WORD.search, outer)):
             entry = entry.failing(Cause.NO_LABEL, "in the labelled folder, but in no class")
         found.entries.append((entry, image))
     return found
@@ -125,7 +124,7 @@ def _splits(places: Sequence[Folders], folder: Folder) -> set[str]:
     with_images = {names[0] for names in places if len(names) == 1}
 
     # seg_train and seg_test are splits, but steam_train and freight_train are not.
-    words = {word and word[1].lower() for word in map(_SPLIT_WORD.search, others | named)}
+    words = {word and word[1].lower() for word in map(SPLIT_WORD.search, others | named)}
     if len(words) > 1 and None not in words and with_subfolders and not tops & set(reading.classes):
         return others | named
     if not named & with_subfolders:

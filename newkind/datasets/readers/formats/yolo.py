@@ -30,7 +30,7 @@ _LARGEST_SHARE = 1.5  # a box may reach past the image's edge
 
 
 @dataclass
-class Config:
+class YoloConfig:
     """From Ultralytics' data.yaml, Darknet's obj.names or LabelImg's classes.txt."""
 
     names: dict[int, str] = field(default_factory=dict)  # none: the numbers are the classes
@@ -48,7 +48,7 @@ def read(folder: Folder, paths: Sequence[str]) -> Found:
     lists = [skip.path for skip in folder.listing.others if _is_class_list(skip.path, folder)]
     configs = {path: _read_class_list(folder.fresh_document(path, Usage())) for path in lists}
     configs = {path: config for path, config in configs.items() if config.names}
-    config = next(iter(configs.values()), Config())
+    config = next(iter(configs.values()), YoloConfig())
     if folder.labelled and any(other.names != config.names for other in configs.values()):
         raise UserError(
             f"{' and '.join(configs)} list different classes. Remove the one that is wrong, or "
@@ -90,7 +90,7 @@ def _is_class_list(path: str, folder: Folder) -> bool:
     )
 
 
-def _read_labels(folder: Folder, paths: Sequence[str], config: Config) -> Found:
+def _read_labels(folder: Folder, paths: Sequence[str], config: YoloConfig) -> Found:
     found = sidecars.read(partial(_read_label_file, config), folder, paths)
     if not config.splits:
         return found
@@ -104,7 +104,7 @@ def _read_labels(folder: Folder, paths: Sequence[str], config: Config) -> Found:
     return found
 
 
-def _read_label_file(config: Config, document: Document) -> Iterator[Entry]:
+def _read_label_file(config: YoloConfig, document: Document) -> Iterator[Entry]:
     lines = [(n, line.split()) for n, line in enumerate(document.text().splitlines(), 1)]
     lines = [(number, words) for number, words in lines if words]
     if not lines:
@@ -117,7 +117,7 @@ def _read_label_file(config: Config, document: Document) -> Iterator[Entry]:
             yield entry.failing(Cause.BAD_ANNOTATION, f"{entry.where} is not `class cx cy w h`")
 
 
-def _with_box(entry: Entry, words: list[str], config: Config, document: Document) -> Entry:
+def _with_box(entry: Entry, words: list[str], config: YoloConfig, document: Document) -> Entry:
     number = int(float(words[0]))
     values = list(map(float, words[1:]))
     if config.has_keypoints:
@@ -153,23 +153,23 @@ def _ends_in_track_id(values: Sequence[float], last_word: str) -> bool:
     return min(x, 1 - x) >= width / 2 - 0.01 and min(y, 1 - y) >= height / 2 - 0.01
 
 
-def _read_class_list(document: Document, *, must_find_splits: bool = False) -> Config:
+def _read_class_list(document: Document, *, must_find_splits: bool = False) -> YoloConfig:
     text = document.text()
     if document.extension not in CONFIG_EXTENSIONS:
-        return Config(dict(enumerate(line.strip() for line in text.rstrip().splitlines())))
+        return YoloConfig(dict(enumerate(line.strip() for line in text.rstrip().splitlines())))
     try:  # All as text, or a class called `no` would be False.
         content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{document.name} is not YAML: {error}") from error
     if not isinstance(content, dict):
-        return Config()
+        return YoloConfig()
 
     names = content.get("names")
     if not isinstance(names, dict):
         names = dict(enumerate(names)) if isinstance(names, list) else {}
     if not all(str(key).isdecimal() and isinstance(name, str) for key, name in names.items()):
         raise UserError(f"The names in {document.name} are not a name for each number.")
-    config = Config({int(key): name for key, name in names.items()}, "kpt_shape" in content)
+    config = YoloConfig({int(key): name for key, name in names.items()}, "kpt_shape" in content)
 
     written = _written_splits(content)
     if written and not storage.is_remote(document.url):
@@ -205,8 +205,8 @@ def _find_splits(
         bases = [images, images.parent]
 
     for base in (Path(os.path.normpath(base)) for base in bases):
-        splits = [split for text in written if (split := _find_path(text, base))]
-        splits = [image for split in splits for image in _listed_in(split, base)]
+        existing = filter(None, (_find_path(text, base) for text in written))
+        splits = [image for split in existing for image in _listed_in(split, base)]
         if splits:
             # Above each `images` folder, where the `labels` folder is.
             tops = [re.split(r"[/\\]images(?:[/\\]|$)", str(split))[0] for split in splits]
