@@ -1,7 +1,7 @@
 """A run's own config. Once training has begun, only keys that change nothing learnt may change."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from newkind.core.errors import UserError
 from newkind.runs.files import CONFIG
@@ -10,7 +10,9 @@ from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import load_config, updated
 from newkind.trainer.config.private import hide_locations
 from newkind.trainer.config.schema import Config
-from newkind.trainer.runtime.distributed import World
+
+if TYPE_CHECKING:  # it imports torch, which `discover` does not need to check its arguments
+    from newkind.trainer.runtime.distributed import World
 
 
 def saved_config(folder: RunFolder) -> Config:
@@ -24,7 +26,7 @@ def save(folder: RunFolder, asked: Config, resolved: Config, record: Record) -> 
     folder.save(updated(resolved, as_asked | hide_locations(resolved, folder.path)), record)
 
 
-def recall(folder: RunFolder, config: Config, world: World) -> Config:
+def recall(folder: RunFolder, config: Config, world: "World") -> Config:
     """`config` with what `auto` chose when the run began, if it has. The ranks agree on it."""
 
     def chosen() -> dict[str, Any]:
