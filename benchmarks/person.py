@@ -12,7 +12,7 @@ import numpy as np
 
 PAGE = 10
 CLEAR_MAJORITY = 0.6  # of the images on a screen, for the person to take them for one class
-LOOKED_AT = 16  # of a cluster's most typical images, before naming it
+LOOKED_AT = 16  # images of a cluster, before naming it
 MOST_GROW_PAGES = 10
 
 Json = dict[str, Any]
@@ -67,7 +67,9 @@ class Person:
         if name is None or name in {entry["label"] for entry in self.classes()}:
             self.app.post("dismiss", ids=ids)
             return None
-        self.app.post("decisions", decisions=_verdicts(answers, name))
+        question = self.app.post("decisions", decisions=_verdicts(answers, name)).get("question")
+        if question and self._class_of(question["cluster"]) == name:
+            self.app.post("rename", label=question["cluster"], name=name, merge=True)
         return name
 
     def grow(self, name: str) -> int:
@@ -99,14 +101,18 @@ class Person:
 
     def name_or_merge(self, label: str) -> bool:
         """Give an unnamed cluster the class of its typical images, if they clearly have one."""
-        ids = self.app.get("list", label=label)["ids"]
-        typical_half = ids[: max(LOOKED_AT, len(ids) // 2)]
-        name = _majority(self._look_at(typical_half[:: max(1, len(typical_half) // LOOKED_AT)]))
+        name = self._class_of(label)
         if name is None:
             return False
         exists = name in {entry["label"] for entry in self.classes()}
         self.app.post("rename", label=label, name=name, merge=exists)
         return True
+
+    def _class_of(self, label: str) -> str | None:
+        """From a screen of images, spread over the more typical half of a class."""
+        ids = self.app.get("list", label=label)["ids"]
+        typical_half = ids[: max(LOOKED_AT, len(ids) // 2)]
+        return _majority(self._look_at(typical_half[:: max(1, len(typical_half) // LOOKED_AT)]))
 
     def _look_at(self, ids: list[int]) -> dict[int, str]:
         images = self.app.get("items", ids=",".join(map(str, ids)))["images"]

@@ -1,122 +1,236 @@
-"""How fast a simulated person puts a pile right through `newkind review`.
+"""How much a simulated person gains in `newkind review`, through the routes that the page uses.
 
-    python -m benchmarks.review RUN DATA/plankton
+    python -m benchmarks.review DATA/plankton --run RUN
+    python -m benchmarks.review DATA/plankton --features plankton.npz
 
-The folder has the truth.csv of the run's pile, and test/ with test-truth.csv. The simulated person
-asks /api/next for 10 images at a time, and gives each its true label. An image is right when it has
-exactly that label. A new class is found when its F1 is 0.5 or more. The run is copied first.
+The folder has the truth.csv of the pile, and test/ with test-truth.csv. With --features, the run is
+made from frozen features, with no training. Each measure starts from a fresh copy of the run.
+
+An image is *right* when it has exactly its true label. *Matched* allows one Hungarian match, which
+forgives an unnamed cluster. A new class is *found* when it has its name and an F1 of 0.5 or more.
 """
 
 import argparse
-import csv
-import io
-import re
 import shutil
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import httpx
 import numpy as np
 
 import newkind
 from benchmarks.machine import describe
+from benchmarks.person import Person
 from newkind.runs.accuracy import matched
-from newkind.runs.evaluate import read_truth
+from newkind.runs.truth import read_truth
+from tests.review.apps import Script
 
-PAGE = 10
-SEEN = 0.05
-GOAL = 0.95
+SEEN = 0.05  # of the pile, in the queue
+BUDGET = 300  # images seen, in candidates and the queue
+CANDIDATES = 10
+FINDABLE = 8  # images that a new class must have in the pile
+LABELS_A_CLASS = 20
+PLANTED = 10
+FIRST = 15  # label mistakes that a person looks at
 
-
-@contextmanager
-def reviewing(run: Path) -> Iterator[tuple[httpx.Client, int]]:
-    """A client of the real command, and the command's process id."""
-    command = [sys.executable, "-m", "newkind", "review", str(run), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            lines = (re.search(r"Reviewing on (\S+)", line) for line in server.stdout or ())
-            with httpx.Client(
-                base_url=f"{next(filter(None, lines))[1]}/api/",
-                timeout=600,
-                trust_env=False,
-                event_hooks={"response": [httpx.Response.raise_for_status]},
-            ) as client:
-                yield client, server.pid
-        finally:
-            server.terminate()
+Figures = dict[str, float]
 
 
-def answer_a_page(client: httpx.Client, truth: dict[str, str], count: int = PAGE) -> None:
-    images = client.get("next", params={"count": count}).json()["images"]
-    decisions = [{"path": image["path"], "label": truth[image["path"]]} for image in images]
-    client.post("decisions", json={"decisions": decisions})
+@dataclass(frozen=True)
+class Case:
+    run: Path
+    truth: dict[str, str]
+    test_truth: dict[str, str]
+    predict_test: Callable[[Path], dict[str, str]]  # a run -> its published model's labels
+    error_rate: float
+    seed: int
+
+    @contextmanager
+    def review(self, *, errs: bool = True) -> Iterator[tuple[Person, Path]]:
+        with tempfile.TemporaryDirectory() as work:
+            unneeded = shutil.ignore_patterns("checkpoints")
+            run = shutil.copytree(self.run, Path(work, "run"), ignore=unneeded)
+            error_rate = self.error_rate if errs else 0
+            yield Person(Script.in_process(run), self.truth, error_rate, self.seed), run
 
 
-def labels(client: httpx.Client, truth: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
-    """The pile's true labels, and those that it has now."""
-    rows = list(csv.DictReader(io.StringIO(client.get("assignments.csv").text)))
-    return np.array([truth[row["path"]] for row in rows]), np.array([row["label"] for row in rows])
-
-
-def on_test(run: Path, folder: Path) -> str:
-    """Exactly right, and right under one Hungarian match, which forgives an unnamed cluster."""
-    truth, answers = (
-        read_truth(folder / "test-truth.csv"),
-        list(newkind.predict(run, folder / "test")),
-    )
-    true, found = np.array([truth[a.path] for a in answers]), np.array([a.label for a in answers])
-    return f"{100 * (true == found).mean():.1f} ({100 * matched(true, found).mean():.1f} matched)"
-
-
-def measure(run: Path, folder: Path, *, test: bool) -> dict[str, str]:
-    truth, figures = read_truth(folder / "truth.csv"), {}
-    if test:
-        figures["the model on test/, before"] = on_test(run, folder)
-    with reviewing(run) as (client, _):
-        old = {c["label"] for c in client.get("state").json()["classes"] if c["status"] == "old"}
-        true, now = labels(client, truth)
-        new, early = sorted(set(true) - old), int(SEEN * len(true))
-        figures["right at the start"] = f"{100 * (true == now).mean():.1f}"
-        seen, enough = 0, None
-        while seen < early or enough is None:
-            count = min(PAGE, early - seen) if seen < early else PAGE
-            answer_a_page(client, truth, count)
-            seen, (_, now) = seen + count, labels(client, truth)
-            if enough is None and (true == now).mean() >= GOAL:
-                enough = seen
-            if seen == early:
-                hits = [
-                    4 * ((true == c) & (now == c)).sum() >= (true == c).sum() + (now == c).sum()
-                    for c in new
-                ]
-                figures["right, with 5% of the pile seen"] = f"{100 * (true == now).mean():.1f}"
-                figures["new classes found by then"] = f"{sum(hits)} of {len(new)}"
-                client.post("publish")
-    figures["share seen until 95% is right"] = f"{enough / len(true):.1%}"
-    if test:
-        figures["the model on test/, published at 5%"] = on_test(run, folder)
+def queue(case: Case) -> Figures:
+    figures = {}
+    for errs, who in ((False, "right answers"), (True, "with slips")):
+        with case.review(errs=errs) as (person, _):
+            figures["right at the start"] = _right(case.truth, person.predictions())
+            person.answer_queue(int(SEEN * len(case.truth)))
+            figures[f"queue, 5% seen, {who}: right"] = _right(case.truth, person.predictions())
     return figures
+
+
+def finding(case: Case) -> Figures:
+    with case.review() as (person, _):
+        old = _old_classes(person)
+        for _ in range(CANDIDATES):
+            person.judge_candidate()
+        person.answer_queue(BUDGET - len(person.seen))
+        true, predicted = _aligned(case.truth, person.predictions())
+    findable = [name for name in set(true) - old if (true == name).sum() >= FINDABLE]
+    found = [_f1(true == name, predicted == name) >= 0.5 for name in findable]
+    return {"candidates and queue, 300 seen: new classes found, %": 100 * float(np.mean(found))}
+
+
+def class_tools(case: Case) -> Figures:
+    """The change in the matched accuracy of the pile, at each use of a tool."""
+    figures = {}
+    for errs, who in ((False, "right answers"), (True, "with slips")):
+        with case.review(errs=errs) as (person, _):
+            gains = _use_class_tools(person)
+        if not errs:
+            figures |= {f"{tool}: mean change": float(np.mean(gains[tool])) for tool in gains}
+        every = [change for changes in gains.values() for change in changes] or [0.0]
+        figures[f"class tools, {who}: worst change"] = min(every)
+        figures[f"class tools, {who}: total change"] = sum(every)
+    return figures
+
+
+def searched_labels(case: Case) -> Figures:
+    """True labels for each new class and none for the old ones, then publishing."""
+    random = np.random.default_rng(case.seed)
+    with case.review() as (person, run):
+        old = _old_classes(person)
+        before = case.predict_test(run)
+        decisions = []
+        for name in sorted(set(case.truth.values()) - old):
+            paths = [path for path, true in case.truth.items() if true == name]
+            chosen = random.permutation(paths)[:LABELS_A_CLASS].tolist()
+            decisions += [{"path": path, "label": name} for path in chosen]
+        person.app.post("decisions", decisions=decisions)
+        verdict = person.app.get("preview")["verdict"]
+        person.app.post("publish", accept_worse=True)
+        after = case.predict_test(run)
+    of_old = {path: true for path, true in case.test_truth.items() if true in old}
+    return {
+        "20 labels a new class: test/ before, matched": _matched(case.test_truth, before),
+        "20 labels a new class: test/ after, right": _right(case.test_truth, after),
+        "20 labels a new class: change on old classes": _right(of_old, after) - _right(of_old, before),
+        "20 labels a new class: called worse, %": 100 * (verdict == "worse"),
+    }
+
+
+def mistakes(case: Case) -> Figures:
+    """Among the labels that the run began with, and then with the whole pile labelled too."""
+    random = np.random.default_rng(case.seed)
+    figures = {}
+    with case.review() as (person, _):
+        app = person.app
+        for stage in ("training labels", "all labelled"):
+            ids = app.get("list", show="labelled")["ids"]
+            if stage == "all labelled":
+                decisions = [{"path": path, "label": true} for path, true in case.truth.items()]
+                app.post("decisions", decisions=decisions)
+                ids = app.get("list")["ids"]
+            figures[f"mistakes, {stage}: listed with none planted"] = app.get("state")["mistakes"]
+
+            names = [entry["label"] for entry in person.classes() if not entry["unnamed"]]
+            planted = random.choice(ids, PLANTED, replace=False).tolist()
+            wrong = []
+            for image in app.get("items", ids=",".join(map(str, planted)))["images"]:
+                others = [name for name in names if name != image["label"]]
+                wrong.append({"id": image["id"], "label": str(random.choice(others))})
+            app.post("decisions", decisions=wrong)
+            listed = [image["id"] for image in app.get("mistakes", count=FIRST)["images"]]
+            figures[f"mistakes, {stage}: planted in the first 15"] = len({*listed} & {*planted})
+            app.post("undo")
+    return figures
+
+
+MEASURES = {
+    measure.__name__: measure for measure in (queue, finding, class_tools, searched_labels, mistakes)
+}
+
+
+def _use_class_tools(person: Person) -> dict[str, list[float]]:
+    """Split, name or merge each unnamed cluster. Then accept the first candidates, and grow them."""
+    gains = defaultdict(list)
+    scores = [_matched(person.truth, person.predictions())]
+
+    def record(tool: str) -> None:
+        scores.append(_matched(person.truth, person.predictions()))
+        gains[tool].append(scores[-1] - scores[-2])
+
+    for label in [entry["label"] for entry in person.classes() if entry["unnamed"]]:
+        if not any(entry["label"] == label and entry["size"] for entry in person.classes()):
+            continue
+        if person.split(label):
+            record("split")
+        elif person.name_or_merge(label):
+            record("name or merge")
+    for _ in range(CANDIDATES):
+        if name := person.judge_candidate():
+            record("accept")
+            person.grow(name)
+            record("grow")
+    return gains
+
+
+def _old_classes(person: Person) -> set[str]:
+    return {entry["label"] for entry in person.classes() if entry["status"] == "old"}
+
+
+def _aligned(truth: dict[str, str], labels: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array(list(truth.values())), np.array([labels[path] for path in truth])
+
+
+def _right(truth: dict[str, str], labels: dict[str, str]) -> float:
+    true, predicted = _aligned(truth, labels)
+    return 100 * float((true == predicted).mean())
+
+
+def _matched(truth: dict[str, str], labels: dict[str, str]) -> float:
+    return 100 * float(matched(*_aligned(truth, labels)).mean())
+
+
+def _f1(true: np.ndarray, predicted: np.ndarray) -> float:
+    return 2 * float((true & predicted).sum()) / float(true.sum() + predicted.sum())
+
+
+def _predict_images(folder: Path, run: Path) -> dict[str, str]:
+    return {answer.path: answer.label for answer in newkind.predict(run, folder)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("run", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--no-test", action="store_true", help="leave out the models on test/")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        unneeded = shutil.ignore_patterns("checkpoints")
-        run = shutil.copytree(arguments.run, Path(work, "run"), ignore=unneeded)
-        figures = measure(run, arguments.folder, test=not arguments.no_test)
-    print(f"{describe()}\n\n| | {arguments.folder.name} |\n|---|--:|")
-    for name, figure in figures.items():
-        print(f"| {name} | {figure} |")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--run", type=Path)
+    source.add_argument("--features", type=Path, help="a file from benchmarks.frozen_features")
+    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--error-rate", type=float, default=0.03)
+    given = parser.parse_args()
+
+    truth = read_truth(given.folder / "truth.csv")
+    test_truth = read_truth(given.folder / "test-truth.csv")
+    figures = defaultdict(list)
+    for seed in range(given.seeds):
+        with tempfile.TemporaryDirectory() as work:
+            run = given.run or Path(work)
+            predict_test = partial(_predict_images, given.folder / "test")
+            if given.features:
+                from benchmarks.feature_runs import write_feature_run  # it imports torch
+
+                predict_test = write_feature_run(run, given.features, seed)
+            case = Case(run, truth, test_truth, predict_test, given.error_rate, seed)
+            for measure in given.measures:
+                for name, figure in MEASURES[measure](case).items():
+                    figures[name].append(figure)
+
+    print(f"{describe()}\n\n| | {given.folder.name}: mean | lowest | highest |\n|---|--:|--:|--:|")
+    for name, values in figures.items():
+        print(f"| {name} | {np.mean(values):.1f} | {min(values):.1f} | {max(values):.1f} |")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ import numpy as np
 import psutil
 
 from benchmarks.machine import describe
-from benchmarks.review import answer_a_page, reviewing
+from benchmarks.person import PAGE, Person
+from tests.review.apps import launched
 from tests.runs.synthetic import blobs, means, old_and_new, write_run
 
 
@@ -32,33 +33,37 @@ def measure(run: Path, images: int, classes: int, width: int) -> dict[str, str]:
     names = {f"{row:05d}.png": f"class {label}" for row, label in enumerate(truth)}
 
     began = time.perf_counter()
-    with reviewing(run) as (client, pid):
+    with launched(run) as (process, _, app):
+        app.client.timeout = None
+        person = Person(app, names, error_rate=0, seed=0)
+        pid = process.pid
         server = psutil.Process(pid)
         figures = {
             "open": f"{sum(server.cpu_times()[:2]):.1f} / {time.perf_counter() - began:.1f} s"
         }
 
         def timed(act: Callable[[], object], repeats: int = 1) -> str:
-            cpu, wall = sum(server.cpu_times()[:2]), time.perf_counter()
+            cpu_before = sum(server.cpu_times()[:2])
+            wall_before = time.perf_counter()
             for _ in range(repeats):
                 act()
-            cpu, wall = sum(server.cpu_times()[:2]) - cpu, time.perf_counter() - wall
+            cpu = sum(server.cpu_times()[:2]) - cpu_before
+            wall = time.perf_counter() - wall_before
             return f"{cpu / repeats:.2f} / {wall / repeats:.2f} s"
 
         def turn() -> None:
-            answer_a_page(client, names)
-            client.get("state")
+            person.answer_queue(PAGE)
+            app.get("state")
 
         turn()
         figures["a page: queue, decision, refit and overview"] = timed(turn, 5)
-        figures["list all images"] = timed(partial(client.get, "list"))
-        figures["lay out the map"] = timed(partial(client.get, "map"))
-        client.post(
-            "decisions",
-            json={"decisions": [{"path": p, "label": names[p]} for p in list(names)[::2]]},
-        )
+        figures["list all images"] = timed(partial(app.get, "list"))
+        figures["lay out the map"] = timed(partial(app.get, "map"))
+        figures["a page of Grow"] = timed(partial(app.get, "grow", label="class 0"))
+        half = [{"path": path, "label": names[path]} for path in list(names)[::2]]
+        app.post("decisions", decisions=half)
         figures["a page, with half the pile decided"] = timed(turn, 2)
-        figures["publish"] = timed(partial(client.post, "publish"))
+        figures["preview and publish"] = timed(partial(app.post, "publish"))
         status = Path(f"/proc/{pid}/status").read_text()
         figures["peak memory"] = f"{int(status.partition('VmHWM:')[2].split()[0]) / 1e6:.2f} GB"
     return figures

@@ -1,5 +1,6 @@
 """The candidates for new classes, as the review stands now."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -60,7 +61,7 @@ def _neighbourhoods(items: Items, space: Space) -> tuple[Indices, Neighbourhoods
 
 def _frames(items: Items, seeds: Indices) -> Indices:
     """As many items of each seed's group as make up a candidate."""
-    each = -(-IMAGES // len(seeds))
+    each = math.ceil(IMAGES / len(seeds))
     same_group = (np.flatnonzero(items.groups == items.groups[seed]) for seed in seeds)
     return np.concatenate([frames[items.in_pile[frames]][:each] for frames in same_group])
 

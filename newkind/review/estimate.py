@@ -17,10 +17,14 @@ class Estimate(NamedTuple):
 
 def estimate(sample: Sequence[bool]) -> Estimate | None:
     """`sample` says of each draw whether the prediction made before the person's answer held."""
-    if not (latest := sample[-LATEST:]):
+    latest = sample[-LATEST:]
+    if not latest:
         return None
-    count, share = len(latest), sum(latest) / len(latest)
+    count = len(latest)
+    share = sum(latest) / count
     centre = share + _Z**2 / (2 * count)
     radius = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    low, high = ((centre + side * radius) / (1 + _Z**2 / count) for side in (-1, 1))
+    scale = 1 + _Z**2 / count
+    low = (centre - radius) / scale
+    high = (centre + radius) / scale
     return Estimate(share, max(low, 0.0), min(high, 1.0), count)

@@ -9,7 +9,6 @@ from newkind.features.coverage import most_covering
 from newkind.features.neighbours import Neighbours, knn
 from newkind.features.vectors import Indices, Mask
 from newkind.review.grow import grow_page
-from newkind.review.mistakes import likely_mistakes as likely_mistakes
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
@@ -19,12 +18,12 @@ EXPLORING_SHARE = 0.7  # of a page
 EXPLORING_UNTIL = 0.1  # of the pile is decided
 EDGE_SHARE = 0.2  # of a page, at most
 ASKED_OF_A_CLUSTER = 3  # typical members, unless fewer settle what it is
-FEW, MANY = 2, 8
+FEW_LABELS = 10  # up to this, a new class is asked about at its edge
 REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought
 LANDMARKS = 4000  # labels that they are compared with
 
-Reason = Literal["cluster", "edge", "unexplored", "close call"]
+Reason = Literal["cluster", "unexplored", "edge", "close call"]
 
 
 class Queue:
@@ -39,8 +38,8 @@ class Queue:
     def next(self, state: State, count: int) -> dict[int, Reason]:
         """Undecided items of this round, each with the reason for asking.
 
-        The order is: unnamed clusters, the edges of classes just made, regions that no label is
-        near, and close calls. Two items of a burst come only when nothing else is left.
+        The order is: unnamed clusters, regions that no label is near, the edges of new classes,
+        and close calls. Two items of a burst come only when nothing else is left.
         """
         groups = state.answers.groups
         free = np.zeros(len(groups), bool)
@@ -86,22 +85,20 @@ class Queue:
         return chosen
 
     def _at_new_edges(self, state: State, count: int) -> list[int]:
-        """From Grow's page for the class that was last made, until it has had a rejection.
+        """The likeliest item outside each class that was made in review and has few labels.
 
-        A class that starts from a candidate has only near-copies as examples. The classifier then
-        has no way to know how far it reaches.
+        A class that starts from a candidate has only near neighbours as examples, so the
+        classifier cannot know how far it reaches.
         """
-        made = [at for at in range(len(state.classes)) if at not in state.of_prototype]
-        edges: list[int] = []
-        for label in reversed(made):
-            if len(edges) >= count:
-                break
-            members = state.answers.examples[state.known[state.answers.examples] == label]
-            if not FEW <= len(members) <= MANY or len(state.answers.rejected_items(label)):
-                continue
+        sizes = np.bincount(state.known[state.answers.examples], minlength=len(state.classes))
+        is_young = (sizes > 1) & (sizes <= FEW_LABELS)
+        is_young[state.of_prototype[state.of_prototype >= 0]] = False
+        young = np.flatnonzero(is_young)
+        edges = []
+        for label in young[np.argsort(sizes[young], kind="stable")][:count].tolist():
             page = grow_page(state, label, 2)
             if not page.done:
-                edges += page.items[-1:].tolist()
+                edges += page.items[state.labels[page.items] != label][:1].tolist()
         return edges
 
     def _unexplored(self, state: State, free: Mask, count: int) -> list[int]:
@@ -134,14 +131,18 @@ def alike_classes(state: State) -> list[tuple[int, int]]:
     similarity = np.where(sizes > 0, state.centres @ state.centres.T, -np.inf)
     np.fill_diagonal(similarity, -np.inf)
 
-    def permanence(at: int) -> tuple[bool, bool, int]:
-        return state.classes[at].status == "old", not is_unnamed(state.classes[at]), sizes[at]
+    def permanence(at: int) -> tuple[bool, bool, int, int]:
+        """An old class outlasts a new one, a named one an unnamed one, a large one a small one."""
+        cluster = state.classes[at]
+        return cluster.status == "old", not is_unnamed(cluster), sizes[at], at
 
     pairs: dict[tuple[int, int], float] = {}
-    for a, cluster in enumerate(state.classes):
-        b = int(similarity[a].argmax())
-        answered = frozenset((cluster.label, state.classes[b].label)) in state.standing.different
-        if cluster.status == "new" and sizes[a] and similarity[a, b] > 0 and not answered:
-            first, second = sorted((a, b), key=lambda at: (permanence(at), at))
-            pairs[first, second] = similarity[a, b]
+    for own, cluster in enumerate(state.classes):
+        if cluster.status == "old" or not sizes[own]:
+            continue
+        other = int(similarity[own].argmax())
+        labels = frozenset((cluster.label, state.classes[other].label))
+        if similarity[own, other] > 0 and labels not in state.standing.different:
+            merged, kept = sorted((own, other), key=permanence)
+            pairs[merged, kept] = similarity[own, other]
     return sorted(pairs, key=lambda pair: -pairs[pair])

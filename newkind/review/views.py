@@ -7,7 +7,6 @@ import numpy as np
 from newkind.core.errors import UserError
 from newkind.features.neighbours import knn
 from newkind.features.vectors import Floats, Indices, Mask
-from newkind.review import split
 from newkind.runs.labels.items import Items
 from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
@@ -65,7 +64,3 @@ def map_places(items: Items, space: Space) -> Floats:
     places += np.random.default_rng(0).normal(0, 0.003, places.shape)
     places[landmarks] = fixed
     return places.clip(0, 1)
-
-
-def halves(state: State, label: int) -> list[Indices]:
-    return [half.members for half in split.halves(state, label)]

@@ -13,8 +13,9 @@ from newkind.runs.labels.space import Space
 from newkind.runs.names import is_unnamed
 
 EXAMPLES = 16  # of a cluster. Each member that a person confirms replaces one
-MOST_TYPICAL = 2  # members, which speak for their cluster if all are put in other classes
 FAIR_SAMPLE = 0.1  # the largest discrepancy at which some members speak for their whole cluster
+CORE = 2  # the most typical members. The queue asks about them first
+FAIR_CORE = 0.3  # the largest discrepancy if those are among them
 
 
 def cluster_examples(
@@ -41,18 +42,19 @@ def cluster_examples(
         undecided = undecided[~np.isin(undecided, answers.rejected_items(own))]
         if is_unnamed(classes[own]) and not confirmed:
             moved = answered[items.is_typical[answered]]
-            most_typical = answers.one_each(members)[:MOST_TYPICAL]
-            if (answers.of_group[most_typical] >= 0).all() or _speak_for(space, moved, undecided):
+            core = answers.one_each(members)[:CORE]
+            core_moved = (answers.of_group[core] >= 0).all()
+            if _speak_for(space, moved, undecided, FAIR_CORE if core_moved else FAIR_SAMPLE):
                 continue
         if confirmed < EXAMPLES and len(undecided):
             examples[prototype] = answers.one_each(undecided)[: EXAMPLES - confirmed]
     return examples
 
 
-def _speak_for(space: Space, moved: Indices, rest: Indices) -> bool:
+def _speak_for(space: Space, moved: Indices, rest: Indices, limit: float) -> bool:
     """One item never does. Nor do items that are more like each other than like the rest."""
-    if len(moved) >= len(rest):
-        return len(moved) > 1
     if len(moved) < 2:
         return False
-    return discrepancy(unit(space.own[moved]), unit(space.own[rest])) < FAIR_SAMPLE
+    if len(rest) < 2:
+        return True
+    return discrepancy(unit(space.own[moved]), unit(space.own[rest])) < limit

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from newkind.core.answers import assess
+from newkind.core.card import ModelCard
 from newkind.features.neighbours import knn
 from newkind.features.self_training import thinned
-from newkind.features.vectors import Affine, Groups, Indices, Points, sums, unit
+from newkind.features.vectors import Affine, Floats, Groups, Indices, Points, sums, unit
 from newkind.features.whitening import principal_axes
 from newkind.runs.results import Results
 
@@ -38,6 +40,18 @@ class Space:
         blocks = results.blocks(earlier=True)
         self.own = np.concatenate([self.projection(block.embeddings) for block in blocks])
         self.points = _averaged(unit(self.own), groups)
+        self._results = results
+        self._chance_known: Floats | None = None
+
+    def chance_known(self, card: ModelCard) -> Floats:
+        """[N] that the item is of a class that the trained model has. No review changes this."""
+        if self._chance_known is None:
+            parts = [
+                assess(card, block.pooled, self._results.scores(block.pooled)).known
+                for block in self._results.blocks(earlier=True)
+            ]
+            self._chance_known = np.concatenate(parts)
+        return self._chance_known
 
 
 def _averaged(points: Points, groups: Groups) -> Points:

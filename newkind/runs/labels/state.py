@@ -57,7 +57,6 @@ class State:
 
         self._read_decisions()
         self._read_rejections()
-        self.said = self.known
         self.set_aside = np.isin(items.digests, np.fromiter(standing.set_aside, np.uint64))
         self.refitted = standing.teaches or bool((self.of_prototype < 0).any())
 
@@ -89,7 +88,7 @@ class State:
     def ranking(self) -> Ranking:
         """The trained model's until there is something to learn from, and the refit's after."""
         if self.refitted:
-            return _following(self.fit.ranking, self.answers.of_group)
+            return _following(self._allowing_for_missed_classes(), self.answers.of_group)
         ranking = self._trained_ranking()
         if self.rejected.nnz:  # from an earlier round
             affected = self.answers.rejected.sum(axis=1) > 0
@@ -190,6 +189,16 @@ class State:
         self.index[label] = len(self.classes)
         self.classes.append(self.cluster(id, label))
         self.rejected.resize((len(self.items), len(self.classes)))
+
+    def _allowing_for_missed_classes(self) -> Ranking:
+        """The refit's ranking, less sure of items that may be of a class that nobody has found.
+
+        The model's novelty detector has never seen a class made in review, so it has no say there.
+        """
+        classes, probabilities = self.fit.ranking
+        has_say = np.isin(classes[:, 0], self.of_prototype) & (self.answers.of_group < 0)
+        chance = np.where(has_say, self.space.chance_known(self._card), 1)
+        return Ranking(classes, probabilities * chance[:, None])
 
     def _trained_ranking(self) -> Ranking:
         card = self._card.model_copy(update={"clusters": self.graph_clusters})
