@@ -84,7 +84,9 @@ class Person:
 
     def split(self, label: str) -> bool:
         """Split a class if its halves are clearly two classes."""
-        halves = [self._look_at(half["ids"]) for half in self.app.get("halves", label=label)["halves"]]
+        halves = [
+            self._look_at(half["ids"]) for half in self.app.get("halves", label=label)["halves"]
+        ]
         names = [_majority(answers) for answers in halves]
         if None in names or names[0] == names[1]:
             return False
@@ -140,4 +142,6 @@ def _majority(answers: dict[int, str]) -> str | None:
 
 
 def _verdicts(answers: dict[int, str], name: str) -> list[Json]:
-    return [{"id": id, "label" if answer == name else "not": name} for id, answer in answers.items()]
+    return [
+        {"id": id, "label" if answer == name else "not": name} for id, answer in answers.items()
+    ]

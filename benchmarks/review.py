@@ -113,7 +113,8 @@ def searched_labels(case: Case) -> Figures:
     return {
         "20 labels a new class: test/ before, matched": _matched(case.test_truth, before),
         "20 labels a new class: test/ after, right": _right(case.test_truth, after),
-        "20 labels a new class: change on old classes": _right(of_old, after) - _right(of_old, before),
+        "20 labels a new class: change on old classes": _right(of_old, after)
+        - _right(of_old, before),
         "20 labels a new class: called worse, %": 100 * (verdict == "worse"),
     }
 
@@ -146,12 +147,13 @@ def mistakes(case: Case) -> Figures:
 
 
 MEASURES = {
-    measure.__name__: measure for measure in (queue, finding, class_tools, searched_labels, mistakes)
+    measure.__name__: measure
+    for measure in (queue, finding, class_tools, searched_labels, mistakes)
 }
 
 
 def _use_class_tools(person: Person) -> dict[str, list[float]]:
-    """Split, name or merge each unnamed cluster. Then accept the first candidates, and grow them."""
+    """Split, name or merge each unnamed cluster. Then accept and grow the first candidates."""
     gains = defaultdict(list)
     scores = [_matched(person.truth, person.predictions())]
 

@@ -16,6 +16,7 @@ from newkind.features.vectors import Floats, Indices, Mask, Points
 NEIGHBOURS = 3
 MEMBERS = 300  # at most, that likeness is measured against
 WITNESSES = 10  # the nearest answers in the order, which judge a place in it
+BELOW = 5
 SLIPS = 1  # of those may disagree, since people err
 
 
@@ -39,8 +40,8 @@ def likeness(points: Points, members: Indices) -> Floats:
 def open_edge(scores: Floats, sides: Edge, answered: Indices, belongs: Mask) -> Edge:
     """`sides`, without a side on which the answers so far leave nothing to ask.
 
-    The inside is settled when the answers just below its weakest items were "belongs". The
-    outside is settled when those just above its strongest items were "does not belong".
+    The inside is settled when the answers around its weakest items were "belongs". The outside
+    is settled when those around its strongest items were "does not belong".
 
     Args:
         scores: [N] likeness to the class.
@@ -52,12 +53,18 @@ def open_edge(scores: Floats, sides: Edge, answered: Indices, belongs: Mask) -> 
     inside, outside = sides
 
     if len(inside):
-        place = np.searchsorted(answer_scores, np.median(scores[inside[:WITNESSES]]))
-        start = max(0, place - WITNESSES // 2)
-        if belongs[start : start + WITNESSES].sum() >= WITNESSES - SLIPS:
+        around = _around(answer_scores, np.median(scores[inside[:WITNESSES]]))
+        if belongs[around].sum() >= WITNESSES - SLIPS:
             inside = inside[:0]
     if len(outside):
-        place = np.searchsorted(answer_scores, np.median(scores[outside[:WITNESSES]]))
-        if (~belongs[place : place + WITNESSES]).sum() >= WITNESSES - SLIPS:
+        around = _around(answer_scores, np.median(scores[outside[:WITNESSES]]))
+        if (~belongs[around]).sum() >= WITNESSES - SLIPS:
             outside = outside[:0]
     return Edge(inside, outside)
+
+
+def _around(answer_scores: Floats, score: float) -> slice:
+    """The WITNESSES answers around a place in the order, or the first or last if it is near one."""
+    place = int(np.searchsorted(answer_scores, score))
+    start = max(0, min(place - BELOW, len(answer_scores) - WITNESSES))
+    return slice(start, start + WITNESSES)

@@ -13,12 +13,16 @@ def test_the_simulated_person_finds_what_training_missed(tmp_path):
     prototypes = means(features, classes - (classes > 2))[:3]
     write_run(tmp_path, features, labels, prototypes, old_and_new("ab", [2]))
     truth = {f"{row:05d}.png": "abcde"[c] for row, c in enumerate(classes)}
-    pile = {path: name for (path, name), label in zip(truth.items(), labels, strict=True) if label < 0}
+    pile = {
+        path: name for (path, name), label in zip(truth.items(), labels, strict=True) if label < 0
+    }
 
     def predict_test(folder):
         run = Run(folder)
         best, _ = rank(run.card, features, run.results.scores(features), 1)
-        return {path: run.card.clusters[at].label for path, at in zip(truth, best[:, 0], strict=True)}
+        return {
+            path: run.card.clusters[at].label for path, at in zip(truth, best[:, 0], strict=True)
+        }
 
     case = review.Case(tmp_path, pile, truth, predict_test, error_rate=0, seed=0)
     tools = review.class_tools(case)

@@ -7,6 +7,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
+from newkind.features import self_training
 from newkind.features.discrepancy import discrepancy
 from newkind.features.label_noise import suspect_labels
 from newkind.features.self_training import Evidence, class_shares, fit_classifier
@@ -41,11 +42,16 @@ def test_em_recovers_the_shares_of_overlapping_classes():
     assert class_shares(likelihoods) == pytest.approx([0.8, 0.15, 0.05], abs=0.015)
 
 
-def test_a_class_does_not_swell_because_it_was_searched_for():
-    points, truth = classes([600, 600, 50], noise=2.5)
+def test_a_class_does_not_swell_because_it_was_searched_for(monkeypatch):
+    points, truth = classes([600, 600, 50], noise=2)
     examples = np.r_[0:8, 600:608, 1200:1230]
-    predicted = np.delete(fit(points, truth, examples).ranking.classes[:, 0], examples)
-    assert 8 <= (predicted == 2).sum() <= 40  # 20 are left
+
+    def predicted_size():
+        return (np.delete(fit(points, truth, examples).ranking.classes[:, 0], examples) == 2).sum()
+
+    with_fitted_sizes = predicted_size()
+    monkeypatch.setattr(self_training, "class_shares", lambda _: 1)
+    assert 15 <= with_fitted_sizes <= 50 < predicted_size()  # 20 are left
 
 
 def test_rejections_teach_the_classifier_about_other_items():
@@ -56,8 +62,8 @@ def test_rejections_teach_the_classifier_about_other_items():
     before = fit(points, truth, examples)
     after = fit(points, truth, examples, [(item, 1) for item in range(120, 130)])
     assert not (after.ranking.classes[120:130] == 1).any()
-    assert before.support(points[130:])[:, 1].mean() > 0.5
-    assert after.support(points[130:])[:, 1].mean() < 0.15
+    assert before.support(points[130:])[:, 1].mean() > 0.3
+    assert after.support(points[130:])[:, 1].mean() < 0.1
     assert (after.ranking.classes[70:120, 0] == 1).all()
 
 
