@@ -16,7 +16,7 @@ from newkind.features.vectors import Floats, Indices, Mask, Points
 NEIGHBOURS = 3
 MEMBERS = 300  # at most, that likeness is measured against
 WITNESSES = 10  # the nearest answers in the order, which judge a place in it
-BELOW = 5
+BELOW = 3  # of those are less like the class than the place is
 SLIPS = 1  # of those may disagree, since people err
 
 

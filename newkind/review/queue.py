@@ -23,7 +23,7 @@ REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought
 LANDMARKS = 4000  # labels that they are compared with
 
-Reason = Literal["cluster", "unexplored", "edge", "close call"]
+Reason = Literal["edge", "cluster", "unexplored", "close call"]
 
 
 class Queue:
@@ -38,7 +38,7 @@ class Queue:
     def next(self, state: State, count: int) -> dict[int, Reason]:
         """Undecided items of this round, each with the reason for asking.
 
-        The order is: unnamed clusters, regions that no label is near, the edges of new classes,
+        The order is: the edges of new classes, unnamed clusters, regions that no label is near,
         and close calls. Two items of a burst come only when nothing else is left.
         """
         groups = state.answers.groups
@@ -52,12 +52,11 @@ class Queue:
                     page[item] = reason
                     free[groups == groups[item]] = False
 
-        exploring = round(EXPLORING_SHARE * count)
+        add(self._at_new_edges(state, round(EDGE_SHARE * count)), "edge", until=count)
+        exploring = len(page) + round(EXPLORING_SHARE * count)
         add(self._of_unnamed_clusters(state, free), "cluster", until=exploring)
         if state.decided[self._shuffled].sum() < EXPLORING_UNTIL * len(self._shuffled):
             add(self._unexplored(state, free, exploring - len(page)), "unexplored", until=exploring)
-        edges = self._at_new_edges(state, round(EDGE_SHARE * count))
-        add(edges, "edge", until=count)
 
         by_margin = self._shuffled[np.argsort(state.fit.margins[self._shuffled], kind="stable")]
         first_choice = state.answers.one_each(by_margin[free[by_margin]])
