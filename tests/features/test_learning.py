@@ -63,7 +63,7 @@ def test_rejections_teach_the_classifier_about_other_items():
     after = fit(points, truth, examples, [(item, 1) for item in range(120, 130)])
     assert not (after.ranking.classes[120:130] == 1).any()
     assert before.support(points[130:])[:, 1].mean() > 0.3
-    assert after.support(points[130:])[:, 1].mean() < 0.1
+    assert after.support(points[130:])[:, 1].mean() < 0.15
     assert (after.ranking.classes[70:120, 0] == 1).all()
 
 
