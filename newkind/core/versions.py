@@ -22,7 +22,8 @@ def parse_versioned(model: type[M], content: bytes, file: Path | str) -> M:
         ValueError: it is damaged. Only the caller knows the fix.
     """
     version = _Versioned.model_validate_json(content).format_version
-    if version > (newest := model.model_fields["format_version"].default):
+    newest = model.model_fields["format_version"].default
+    if version > newest:
         raise UserError(
             f"{file} has format version {version}, and this newkind reads up to {newest}. "
             "Upgrade newkind to open it."

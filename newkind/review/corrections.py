@@ -238,7 +238,8 @@ class _Reader:
     @cached_property
     def _published(self) -> dict[int, tuple[int, float]]:
         """Row of the shards -> cluster id and confidence, as last published."""
-        results, card = self._run.results, self._run.card
+        results = self._run.results
+        card = self._run.card
         published = {}
         for found in sort_blocks(results, card, Reviewed.load(results), earlier=True):
             ids = [card.clusters[at].id for at in found.cluster.tolist()]
@@ -248,9 +249,9 @@ class _Reader:
 
     @cached_property
     def _every_name(self) -> set[tuple[int, str]]:
-        summary, card = self._run.results.summary, self._run.card
+        summary = self._run.results.summary
         names = self._run.log.every_name()
-        names.update((c.id, c.label) for c in (*summary.clusters, *card.clusters))
+        names.update((c.id, c.label) for c in (*summary.clusters, *self._run.card.clusters))
         names.update((id, alias) for alias, id in summary.aliases.items())
         return {(id, tidy(label)) for id, label in names if label is not None}
 

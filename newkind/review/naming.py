@@ -35,8 +35,12 @@ def name_clusters(run: Run, file: Path | None, *, reset: bool) -> tuple[ModelCar
 def _checked(state: State, card: ModelCard, names: Mapping[int, str]) -> dict[int, str]:
     """`names` checked and spelt out, among the trained clusters and those made in review."""
     trained = state.results.summary.clusters
-    made = state.names.keys() - {cluster.id for cluster in trained}
-    others = tuple(state.cluster(id, label) for id in made if (label := state.names[id]))
+    trained_ids = {cluster.id for cluster in trained}
+    others = tuple(
+        state.cluster(id, label)
+        for id, label in state.names.items()
+        if label is not None and id not in trained_ids
+    )
     now = card.model_copy(update={"clusters": state.graph_clusters + others})
     return {c.id: c.label for c in renamed(now, trained + others, names).clusters if c.id in names}
 

@@ -56,7 +56,8 @@ def renamed(card: ModelCard, trained: Sequence[Cluster], names: Mapping[int, str
         trained: the clusters as training left them, which is what an empty name goes back to.
     """
     by_id = {cluster.id: cluster for cluster in trained}
-    if unknown := sorted(names.keys() - by_id.keys()):
+    unknown = sorted(names.keys() - by_id.keys())
+    if unknown:
         raise UserError(f"This run has no cluster {unknown[0]}. Correct or remove that row.")
     spellings = {tidy(c.label): c.label for c in (*card.clusters, *trained)}
     labels = {cluster.id: cluster.label for cluster in card.clusters}

@@ -71,7 +71,8 @@ class Reviewed:
         card = card.without_head().model_copy(update={"clusters": edition.graph_clusters})
         if not edition.head_clusters:
             return card
-        weights, bias = self.head[:, :-1], self.head[:, -1]
+        weights = self.head[:, :-1]
+        bias = self.head[:, -1]
         return card.with_head(weights, bias, edition.head_clusters, edition.head_calibration)
 
     def among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

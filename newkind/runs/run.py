@@ -186,7 +186,8 @@ class Run:
         items = self.items.at_rows(np.fromiter(rows, np.int64))
         digests = set(self.items.digests[items[items >= 0]].tolist())
         with self._deciding() as state:
-            if added := sorted(digests - state.standing.set_aside):
+            added = sorted(digests - state.standing.set_aside)
+            if added:
                 self.log.add(Step("Set a test set aside", set_aside=added), fixed=True)
 
     # Publishing.

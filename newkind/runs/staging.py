@@ -71,7 +71,8 @@ def edited_copy(run: Path) -> Path | None:
 
 
 def _keep_edits(run: Path) -> None:
-    if copy := edited_copy(run):
+    copy = edited_copy(run)
+    if copy is not None:
         shutil.copy2(run / ASSIGNMENTS, copy)
         log.warning(
             f"{ASSIGNMENTS} had been edited, so it is kept as {copy}. To turn the edits into "

@@ -79,7 +79,8 @@ def _with_rounds(summary: Summary, carried: Carried, first_row: int) -> Summary:
 
 
 def _step(data: TrainingSet, carried: Carried, summary: Summary) -> Step:
-    past, images = carried.past, data.images
+    past = carried.past
+    images = data.images
     names = {cluster.id: cluster.label for cluster in summary.clusters}
     in_use = set(names.values())
     label_of = {id: label for id, label in past.names.items() if label in in_use}

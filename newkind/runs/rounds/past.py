@@ -93,7 +93,8 @@ def read_past(folder: Path) -> Past:
         _add_run(past, run, ids)
         if run.results.summary.earlier or not run.results.summary.previous_run:
             return past
-        later, run = run, Run(find_previous(run.results).run)
+        later = run
+        run = Run(find_previous(later.results).run)
         if run.results.summary.run_id in seen:
             return past
         ids = _ids_in_latest(past, run, later, ids)
@@ -129,7 +130,7 @@ def _ids_in_latest(past: Past, run: Run, later: Run, later_ids: dict[int, int]) 
 
 def _add_run(past: Past, run: Run, ids: dict[int, int]) -> None:
     """Add the rounds that a run holds. An item that a later run had is left to that run."""
-    results, standing = run.results, run.state.standing
+    results = run.results
     items = np.fromiter(_items(run, ids, first_round=len(past.rounds)), ITEM_FIELDS)
     _keep_persons_labels(past.items, items)
     items = items[~np.isin(items["digest"], past.items["digest"])]
@@ -144,7 +145,7 @@ def _add_run(past: Past, run: Run, ids: dict[int, int]) -> None:
         if was in ids:
             past.mislabelled[digest] = ids[was]
     id_of = {label: ids[id] for label, id in class_ids(run.state.names).items() if id in ids}
-    _add_evidence(past, standing, id_of)
+    _add_evidence(past, run.state.standing, id_of)
 
     decided_here = {decision.digest for decision in run.log.standing_after(0).decisions}
     for earlier in results.summary.earlier:

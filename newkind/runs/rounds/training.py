@@ -106,7 +106,8 @@ def describe_carried(data: TrainingSet) -> str:
     """For the plan: what a round takes over from earlier ones. Empty in a first round."""
     if data.carried is None:
         return ""
-    carried, past = data.carried, data.carried.past
+    carried = data.carried
+    past = carried.past
     clusters = (*data.known, *carried.without_images)
     named = {c.label for c in clusters if not is_unnamed(c) and c.id not in past.added}
     unnamed = {cluster.label for cluster in clusters if is_unnamed(cluster)}
