@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from newkind.core.errors import UserError
 from newkind.runs.files import MODEL
-from newkind.runs.folder import Record, RunFolder
+from newkind.runs.folder import RunFolder, RunRecord
 from newkind.runs.results import Results
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer import assembly
@@ -64,7 +64,7 @@ def train(config: Config) -> None:
 
 
 def learn(
-    view: View, record: Record, data: TrainingSet, folder: RunFolder, world: World
+    view: View, record: RunRecord, data: TrainingSet, folder: RunFolder, world: World
 ) -> Outcome:
     """From the images, or from the newest checkpoint, to the run's results."""
     asked = view.config

@@ -240,7 +240,7 @@ class _Reader:
         """Row of the shards -> cluster id and confidence, as last published."""
         results = self._run.results
         card = self._run.card
-        published = {}
+        published: dict[int, tuple[int, float]] = {}
         for found in sort_blocks(results, card, Reviewed.load(results), earlier=True):
             ids = [card.clusters[at].id for at in found.cluster.tolist()]
             answers = zip(ids, found.confidence.tolist(), strict=True)

@@ -66,6 +66,12 @@ class Standing:
     undo: str | None = None  # the summary of the step that undo would take back
     redo: str | None = None
 
+    @property
+    def labels_in_use(self) -> set[str]:
+        """The classes that some decision or rejection is about."""
+        decided = {decision.label for decision in self.decisions if decision.label is not None}
+        return decided | {rejection.label for rejection in self.rejections}
+
     def names_over(self, trained: Sequence[Cluster]) -> dict[int, str | None]:
         """Every cluster's label, including clusters made in review.
 
@@ -75,8 +81,7 @@ class Standing:
         names: dict[int, str | None] = {c.id: c.label for c in trained if c.id not in self.names}
         names.update(self.names)
         # A class that was made before the run was trained again has no cluster yet.
-        in_use = {entry.label for entry in (*self.decisions, *self.rejections) if entry.label}
-        for label in sorted(in_use.difference(names.values())):
+        for label in sorted(self.labels_in_use.difference(names.values())):
             names[max(names) + 1] = label
         return names
 

@@ -27,7 +27,7 @@ class CannotWrite(UserError):
     """The disk is full, or the run folder is read-only."""
 
 
-class Inputs(BaseModel, frozen=True):
+class Fingerprints(BaseModel, frozen=True):
     """Fingerprints of what a run reads besides its config."""
 
     data: str
@@ -36,9 +36,9 @@ class Inputs(BaseModel, frozen=True):
     labels: str  # after holding some out, and with those that an earlier round adds
 
 
-class Record(BaseModel, frozen=True):
+class RunRecord(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
-    inputs: Inputs
+    inputs: Fingerprints
     class_count: ClassCount | None = None
 
 
@@ -118,10 +118,10 @@ class RunFolder:
                 )
             time.sleep(0.5)
 
-    def record(self) -> Record:
+    def record(self) -> RunRecord:
         file = self.path / RECORD
         try:
-            return parse_versioned(Record, file.read_bytes(), file)
+            return parse_versioned(RunRecord, file.read_bytes(), file)
         except FileNotFoundError:
             raise UserError(
                 f"{self.path} is not a run: it has no {RECORD}. "
@@ -130,7 +130,7 @@ class RunFolder:
         except ValueError as error:
             raise UserError(f"{file} is damaged. Restore it from a copy.") from error
 
-    def save(self, config: BaseModel, record: Record) -> None:
+    def save(self, config: BaseModel, record: RunRecord) -> None:
         write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")
         write_text(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
 

@@ -60,6 +60,8 @@ def shows(card: ModelCard, reviewed: Reviewed | None, state: State) -> bool:
     """
     if card.without_head().clusters != state.graph_clusters or bool(card.head) != state.refitted:
         return False
+    if card.head and any(state.names.get(c.id) != c.label for c in card.clusters):
+        return False
     if reviewed is None:
         return not state.decided.any() and not state.standing.rejections
     verdicts = reviewed.verdicts[reviewed.verdicts["by_person"]]

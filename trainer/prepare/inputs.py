@@ -10,7 +10,7 @@ from newkind.core.images import Preprocessing
 from newkind.datasets.benchmark_sets import BENCHMARKS
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.manifest import NoShards
-from newkind.runs.folder import Inputs
+from newkind.runs.folder import Fingerprints
 from newkind.runs.groups import Source
 from newkind.runs.rounds import next_round
 from newkind.runs.training_set import TrainingSet, first_round, with_groups
@@ -104,8 +104,8 @@ def views_for(config: Config, data: TrainingSet) -> Views:
     return Views(data.images, preprocessing, bool(config.data.flip))
 
 
-def fingerprints(data: TrainingSet, backbone: Backbone, world: World) -> Inputs:
-    inputs = Inputs(
+def fingerprints(data: TrainingSet, backbone: Backbone, world: World) -> Fingerprints:
+    inputs = Fingerprints(
         data=data.dataset.fingerprint,
         images=len(data.dataset),
         backbone=backbone.prefix.fingerprint(),

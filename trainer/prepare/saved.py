@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from newkind.core.errors import UserError
 from newkind.runs.files import CONFIG
-from newkind.runs.folder import FORMAT_VERSION, Inputs, Record, RunFolder
+from newkind.runs.folder import FORMAT_VERSION, Fingerprints, RunFolder, RunRecord
 from newkind.trainer.config.free_keys import FREE_KEYS
 from newkind.trainer.config.loading import load_config, updated
 from newkind.trainer.config.private import hide_locations
@@ -20,7 +20,7 @@ def saved_config(folder: RunFolder) -> Config:
     return load_config(folder.path / CONFIG)
 
 
-def save(folder: RunFolder, asked: Config, resolved: Config, record: Record) -> None:
+def save(folder: RunFolder, asked: Config, resolved: Config, record: RunRecord) -> None:
     """Save the resolved config, without tokens or the place of a local backbone."""
     as_asked = {"data.workers": asked.data.workers}  # it belongs to the machine, not to the run
     folder.save(updated(resolved, as_asked | hide_locations(resolved, folder.path)), record)
@@ -39,10 +39,10 @@ def recall(folder: RunFolder, config: Config, world: "World") -> Config:
     return updated(config, world.on_main(chosen))
 
 
-def record_for(folder: RunFolder, config: Config, inputs: Inputs) -> Record:
+def record_for(folder: RunFolder, config: Config, inputs: Fingerprints) -> RunRecord:
     """The run's record, or a new one. A run that has begun cannot change."""
     if not folder.has_begun:
-        return Record(inputs=inputs)
+        return RunRecord(inputs=inputs)
     record = folder.record()
     if record.format_version < FORMAT_VERSION:
         # An earlier release derived other training labels from the same data and config.
@@ -67,7 +67,7 @@ def _changed_keys(saved: Config, asked: Config) -> list[str]:
     ]
 
 
-def _changed_inputs(before: Inputs, now: Inputs) -> list[str]:
+def _changed_inputs(before: Fingerprints, now: Fingerprints) -> list[str]:
     if before.data != now.data:
         return [f"the data set has changed (it had {before.images} images and has {now.images})"]
     if before.backbone != now.backbone:

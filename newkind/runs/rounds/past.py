@@ -197,7 +197,7 @@ def _add_late_decisions(past: Past, since: Standing, next_id: int, overruled: se
         next_id: clusters below this id are those that the next round took over.
         overruled: items that have been decided in the latest round, whose word stands.
     """
-    used = {entry.label for entry in (*since.decisions, *since.rejections)}
+    used = since.labels_in_use
     id_of = {}
     for label, id in class_ids(since.names).items():
         is_named = not is_unnamed_label(label)
