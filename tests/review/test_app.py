@@ -414,10 +414,15 @@ def test_an_import_is_previewed_and_a_worse_or_failed_publish_is_not_silent(wild
 
 
 def test_every_view_fits_a_phone(run, open_app):
-    page, _ = open_app(run)
+    page, app = open_app(run, "history")
     page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate("location.hash = 'queue'")
     overflowing = """() => [...document.querySelectorAll("button, a, input, h1")].filter(
         each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"""
+    expect(primary(page)).to_contain_text("Show the rest")
+    press(page, "Enter")  # most of the page is below the screen, so this only scrolls
+    page.wait_for_function("() => document.querySelector('.grid').scrollTop > 0")
+    assert app.history() == []
     for name in ("Candidates", "Same class?", "Spot check", "Map", "History", "new-002"):
         button(page, "Menu").click()
         page.locator("nav").get_by_role("link", name=name).click()

@@ -30,12 +30,13 @@ def species(image):
 def write_wild(root, *, boxes):
     """With `boxes`, a photo has two of them, and two photos make a burst."""
     _write_photos(root, boxes)
-    pack(root / "labels.csv", root / "pile.csv", root / "shards")
-    dataset = Dataset(root / "shards")
+    pack(root / "labels.csv", root / "pile.csv", root / "run/shards")
+    dataset = Dataset(root / "run/shards")
     paths = [dataset.path(row) for row in range(len(dataset))]
     truth = np.array([list(SIZES).index(species(path)) for path in paths])
     random = np.random.default_rng(0)
     centres = random.normal(size=(len(SIZES), 48))
+    centres[[2, 4]] += 0.7 * centres[[0, 1]]  # so that there are pairs to ask about
     embeddings = unit(centres[truth] + 0.4 * random.normal(size=(len(truth), 48)))
     prototypes = means(embeddings, np.array([0, 1, 2, 2, 3, 4])[truth])[:4]
     results, _ = write_run(
@@ -46,7 +47,7 @@ def write_wild(root, *, boxes):
         old_and_new(OLD, [2, 3]),
         paths=paths,
         digests=dataset.digests,
-        shards=str(root / "shards"),
+        shards=str(root / "run/shards"),
     )
     _add_groups_and_held_out(results, [_burst(path) for path in paths] if boxes else paths)
     return root / "run"

@@ -1,8 +1,11 @@
 // A grid with the things that can be done to a selection. Every view of images is one.
 
 import type { ComponentChildren } from "preact";
+import { useRef } from "preact/hooks";
 import type { Item } from "../api";
+import { useKept } from "../hooks/useKept";
 import { useKeys } from "../hooks/useKeys";
+import { useSeen } from "../hooks/useSeen";
 import { Button } from "../parts/controls";
 import { Dialog } from "../parts/Dialog";
 import { pickClass } from "../parts/Picker";
@@ -78,14 +81,28 @@ export function Bench(props: Props) {
     { key: "l", text: "Similar", run: (ids) => go("like", ids.at(-1)) },
   ];
   const commands = offered.filter((command) => !!command);
-  const main = primary?.(chosen);
-  const finish = spending(() => main?.run());
+
+  // On a small screen, a page can only be finished once all of it has been in view.
+  const frame = useRef<HTMLDivElement>(null);
+  const [reachedEnd, setReachedEnd] = useKept(`${name}/end`, false);
+  const endSeen = useSeen([], reachedEnd);
+  const finishing = primary?.(chosen);
+  const scrollOn = () => frame.current?.scrollBy(0, 0.8 * frame.current.clientHeight);
+  const main: Primary | undefined =
+    finishing &&
+    (reachedEnd
+      ? {
+          ...finishing,
+          disabled: finishing.disabled || !endSeen,
+          run: () => spending(finishing.run)(chosen),
+        }
+      : { text: "Show the rest", run: scrollOn });
 
   const selectFirst = () => openDialog(<SelectFirst />);
   const shortcuts = Object.fromEntries(commands.map(({ key, run }) => [key, () => run(chosen)]));
   useKeys({
     ...(chosen.length ? shortcuts : { m: selectFirst, n: selectFirst }),
-    Enter: () => main && !main.disabled && finish(chosen),
+    Enter: () => main && !main.disabled && main.run(),
   });
 
   function open(id: number) {
@@ -95,16 +112,18 @@ export function Bench(props: Props) {
 
   function drop(dropped: number[], label: string) {
     move(dropped, { label, isNew: false });
-    select(chosen.filter((id) => !dropped.includes(id)));
+    if (selected.has(dropped[0] as number)) select([]);
   }
 
   return (
     <div class="bench">
       <Grid
-        {...{ name, ids, show, selected, about }}
+        {...{ name, ids, show, selected, about, frame }}
+        fit={primary !== undefined}
         onSelect={select}
         onOpen={open}
         onDrop={drop}
+        onReachEnd={() => reachedEnd || setReachedEnd(true)}
       />
       <footer class="actions">
         {chosen.length ? (
@@ -126,7 +145,7 @@ export function Bench(props: Props) {
           <Hint text={hint} />
         )}
         {main && (
-          <Button primary keys="Enter" disabled={main.disabled} onClick={() => finish(chosen)}>
+          <Button primary keys="Enter" disabled={main.disabled} onClick={main.run}>
             {main.text}
           </Button>
         )}

@@ -1,6 +1,7 @@
 // A grid of any length. Only the rows in view exist.
 
 import { signal } from "@preact/signals";
+import type { RefObject } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Item } from "../api";
 import { useKeptRef } from "../hooks/useKept";
@@ -11,13 +12,15 @@ import { Thumb } from "../parts/Thumb";
 import { useItems } from "../state/items";
 import { current } from "../state/overview";
 import { Caption } from "./Caption";
-import { cornerOf, GAP, measure, type Point } from "./geometry";
+import { cornerOf, GAP, measure, measureToFit, type Point } from "./geometry";
 import { useCursor } from "./useCursor";
 import { useDrag } from "./useDrag";
 
 const SPARE_ROWS = 2;
 
-export const tileSize = signal(140);
+const TILE_SIZE = 140;
+
+export const tileSize = signal(TILE_SIZE);
 
 interface Props {
   name: string; // under which its place is kept for Back
@@ -28,6 +31,9 @@ interface Props {
   onOpen: (id: number) => void;
   onDrop: (ids: number[], label: string) => void;
   about?: string; // the class that the view is about
+  frame: RefObject<HTMLDivElement | null>;
+  fit: boolean; // try to show all the images at once
+  onReachEnd: () => void; // the last row has come into view
 }
 
 const box = ({ x, y }: Point, width: number, height: number) => ({
@@ -39,11 +45,18 @@ const box = ({ x, y }: Point, width: number, height: number) => ({
 const bandBox = ([a, b]: [Point, Point]) =>
   box({ x: Math.min(a.x, b.x), y: Math.min(a.y, b.y) }, Math.abs(a.x - b.x), Math.abs(a.y - b.y));
 
-export function Grid({ name, ids, show, selected, onSelect, onOpen, onDrop, about }: Props) {
-  const frame = useRef<HTMLDivElement>(null);
+export function Grid(props: Props) {
+  const { name, ids, show, selected, onSelect, onOpen, onDrop, about, frame, fit } = props;
   const { width, height } = useSize(frame);
   const longestName = current().classes.reduce((most, c) => Math.max(most, c.label.length), 0);
-  const geometry = measure(width, tileSize.value, longestName);
+  // The bar below may grow with a selection, and the tiles must not move under the pointer then.
+  const room = useRef(0);
+  if (!selected.size || !room.current) room.current = height;
+  const count = useRef(ids.length).current;
+  const geometry =
+    fit && tileSize.value === TILE_SIZE
+      ? measureToFit({ width, height: room.current }, TILE_SIZE, longestName, count)
+      : measure(width, tileSize.value, longestName);
   const { columns, across, down } = geometry;
 
   const scrollTop = useKeptRef(`${name}/scroll`, 0);
@@ -51,12 +64,14 @@ export function Grid({ name, ids, show, selected, onSelect, onOpen, onDrop, abou
   function scrolled() {
     scrollTop.current = (frame.current as HTMLElement).scrollTop;
     setFirstRow(Math.floor(scrollTop.current / down));
+    const middleOfLast = cornerOf(geometry, ids.length - 1).y + across / 2;
+    if (scrollTop.current + height > middleOfLast) props.onReachEnd();
   }
   useLayoutEffect(() => {
     if (!width) return;
     (frame.current as HTMLElement).scrollTop = scrollTop.current;
     scrolled();
-  }, [down, width > 0]);
+  }, [down, columns, height]);
 
   const start = Math.max(0, firstRow - SPARE_ROWS) * columns;
   const rowsDrawn = Math.ceil(height / down) + 1 + 2 * SPARE_ROWS;

@@ -115,7 +115,7 @@ export function Viewer({ ids, first, show, about, needsClass }: Props) {
             <kbd>{n + 1}</kbd>
           </button>
         ))}
-        <div class="row">
+        <div class="verbs">
           {commands.map(({ key, text, run }) => (
             <Button key={key} keys={key.toUpperCase()} onClick={run}>
               {text}

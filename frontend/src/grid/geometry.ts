@@ -1,9 +1,10 @@
 // Where each tile of a grid lies, in pixels.
 
 export const GAP = 10;
-const CAPTION = { line: 14, padding: 13, letter: 7, inset: 26, maxLines: 3 };
+const CAPTION = { line: 14, padding: 13, letter: 8, inset: 26, maxLines: 3 };
 const MIN_COLUMNS = 3;
 const NARROW = 560;
+const FITTING = { smallest: 92, step: 4 };
 
 export interface Point {
   x: number;
@@ -27,6 +28,20 @@ export function measure(width: number, tileSize: number, longestName: number): G
   const lines = Math.min(Math.max(Math.ceil(longestName / perLine), 1), CAPTION.maxLines);
   const down = across + CAPTION.padding + lines * CAPTION.line;
   return { margin, columns, across, down, letters: lines * (perLine + 1) };
+}
+
+/** With tiles up to `tileSize`, and smaller if that brings all `count` of them into view. */
+export function measureToFit(
+  size: { width: number; height: number },
+  tileSize: number,
+  longestName: number,
+  count: number,
+): Geometry {
+  for (let smaller = tileSize; smaller >= FITTING.smallest; smaller -= FITTING.step) {
+    const geometry = measure(size.width, smaller, longestName);
+    if (Math.ceil(count / geometry.columns) * geometry.down <= size.height) return geometry;
+  }
+  return measure(size.width, tileSize, longestName);
 }
 
 export const cornerOf = ({ margin, columns, across, down }: Geometry, place: number): Point => ({

@@ -1,6 +1,6 @@
 import { pictureUrl } from "../parts/Thumb";
 import { colourOf } from "../state/overview";
-import { type Mark, PICTURE, type Size } from "./geometry";
+import { type Mark, PICTURE, type Point, type Size } from "./geometry";
 
 const MAX_NAMES = 60;
 
@@ -28,17 +28,22 @@ export function draw(canvas: HTMLCanvasElement, scene: Scene) {
 
 function drawDots(pen: Pen, { marks, chosen }: Scene) {
   const radius = Math.min(5, Math.max(1, 150 / Math.sqrt(marks.length)));
-  for (const { id, label, at } of marks) {
+  for (const [label, members] of Map.groupBy(marks, ({ label }) => label)) {
     pen.fillStyle = colourOf(label) ?? "gray";
-    pen.globalAlpha = !chosen.size || chosen.has(id) ? 0.9 : 0.15;
-    if (radius < 2) pen.fillRect(at[0] - radius, at[1] - radius, 2 * radius, 2 * radius);
-    else {
-      pen.beginPath();
-      pen.arc(...at, radius, 0, 2 * Math.PI);
-      pen.fill();
+    for (const { id, at } of members) {
+      pen.globalAlpha = !chosen.size || chosen.has(id) ? 0.9 : 0.15;
+      drawDot(pen, at, radius);
     }
   }
   pen.globalAlpha = 1;
+}
+
+/** A tiny dot is drawn square, which looks the same and is quicker. */
+function drawDot(pen: Pen, [x, y]: Point, radius: number) {
+  if (radius < 2) return pen.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
+  pen.beginPath();
+  pen.arc(x, y, radius, 0, 2 * Math.PI);
+  pen.fill();
 }
 
 const pictures = new Map<number, HTMLImageElement>();

@@ -33,7 +33,7 @@ export function Messages() {
           <button onClick={() => dismissFailure(text)}>Dismiss</button>
         </div>
       ))}
-      <NamingQuestion />
+      {dialogs.value.length === 0 && <NamingQuestion />}
       <div role="status">
         {shown && (
           <div class="toast">

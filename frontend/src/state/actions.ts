@@ -44,7 +44,7 @@ export function act(send: () => Promise<Change>, options: ActOptions = {}) {
 function report({ summary, step, changed, recorded, question }: Change) {
   const others = changed ? ` · ${counted(changed, "other prediction")} changed` : "";
   toast.value = { text: summary + others, step: recorded ? step : undefined };
-  if (question) namingQuestion.value = question;
+  namingQuestion.value = question;
 }
 
 /** A class may have been renamed between a key press and its turn in the queue. */

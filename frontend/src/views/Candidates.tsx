@@ -71,14 +71,16 @@ export function Candidates() {
       />
       {open.length ? (
         <Scroller name="candidates">
-          {open.map((candidate, n) => (
-            <Card
-              key={candidate.ids[0]}
-              candidate={candidate}
-              rank={n + 1}
-              onDismiss={() => dismiss(candidate.ids)}
-            />
-          ))}
+          <div class="cards">
+            {open.map((candidate, n) => (
+              <Card
+                key={candidate.ids[0]}
+                candidate={candidate}
+                rank={n + 1}
+                onDismiss={() => dismiss(candidate.ids)}
+              />
+            ))}
+          </div>
         </Scroller>
       ) : (
         <Empty title="No candidate is left">
