@@ -106,7 +106,6 @@ export function Bench(props: Props) {
   });
 
   function open(id: number) {
-    select([]);
     openDialog(<Viewer ids={ids} first={id} show={live} about={about} needsClass={needsClass} />);
   }
 

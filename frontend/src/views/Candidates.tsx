@@ -67,7 +67,7 @@ export function Candidates() {
     <>
       <Header
         title="Candidates"
-        lead="Tight clumps of images that may be classes nobody has found, the likeliest first. Select any image that does not belong, then accept or dismiss."
+        lead="Images that may be new classes, the likeliest first. Select any that do not belong, then accept or dismiss."
       />
       {open.length ? (
         <Scroller name="candidates">
