@@ -14,7 +14,7 @@ from newkind.core.answers import decide, familiarity
 from newkind.core.card import Calibration, ModelCard
 from newkind.datasets.sources import find_images
 from newkind.runs.accuracy import matched
-from newkind.runs.evaluate import read_truth
+from newkind.runs.truth import read_truth
 from newkind.serving.model import load_model
 
 BINS = 10

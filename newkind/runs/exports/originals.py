@@ -16,7 +16,7 @@ from newkind.core.images import ImageError, crop, decode
 from newkind.datasets import python_inputs, sources
 from newkind.datasets.shard_index import digest_of
 from newkind.runs.assignments import Assignment
-from newkind.runs.exports.selection import Item, Options, last_round
+from newkind.runs.exports.selection import Options, SelectedItem, last_round
 from newkind.runs.exports.splits import Split
 from newkind.runs.run import Run
 from newkind.runs.sharing import SharedNames
@@ -55,7 +55,7 @@ class Originals:
         from_shards: the number of images whose original could not be used.
     """
 
-    def __init__(self, run: Run, items: Sequence[Item], options: Options) -> None:
+    def __init__(self, run: Run, items: Sequence[SelectedItem], options: Options) -> None:
         self._run = run
         self._options = options
         self._moved_labelled = _resolved(options.labelled)
@@ -104,10 +104,10 @@ class Originals:
     def _in_own_pile(self, frame: Frame) -> bool:
         return not frame.labelled and frame.first.round == self._round
 
-    def _frames(self, items: Sequence[Item]) -> Iterator[Frame]:
+    def _frames(self, items: Sequence[SelectedItem]) -> Iterator[Frame]:
         shared_name = SharedNames(item.assignment.path for item in items)
 
-        def image_of(item: Item) -> tuple[object, ...]:
+        def image_of(item: SelectedItem) -> tuple[object, ...]:
             path, box = split_name(item.assignment.path)
             return item.labelled, item.assignment.round, path, None if box else item.assignment.row
 
@@ -122,7 +122,7 @@ class Originals:
                 url=self._url(first),
             )
 
-    def _url(self, item: Item) -> str | None:
+    def _url(self, item: SelectedItem) -> str | None:
         assignment = item.assignment
         is_earlier = assignment.round < self._round
         images = self._run.images

@@ -43,7 +43,7 @@ class Options(BaseModel, frozen=True, extra="forbid"):
         return bool(self.checked or self.min_confidence or self.validation or self.test)
 
 
-class Item(NamedTuple):
+class SelectedItem(NamedTuple):
     assignment: Assignment
     labelled: bool  # it came with `--labelled`, not with the pile
     split: Split | None = None  # None in an export that is not split
@@ -51,7 +51,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    items: list[Item]  # the pile and then the labelled items, each by round and path
+    items: list[SelectedItem]  # the pile and then the labelled items, each by round and path
     junk: int  # left out as junk
     unsure: int  # left out by `checked` or `min_confidence`
     to_set_aside: Sequence[int] = ()  # rows that join the test set, whether exported or not
@@ -63,11 +63,11 @@ class Selection:
         return dict(sorted(found.items()))
 
 
-def listed(run: Run, *, labelled: bool, this_round: bool) -> list[Item]:
+def listed(run: Run, *, labelled: bool, this_round: bool) -> list[SelectedItem]:
     """One side's items with their labels now, by round and then as in `assignments.csv`."""
     assignments = sorted(run.assignments(labelled=labelled, this_round=this_round))
     assignments.sort(key=lambda assignment: assignment.round)
-    return [Item(assignment, labelled) for assignment in assignments]
+    return [SelectedItem(assignment, labelled) for assignment in assignments]
 
 
 def select(run: Run, options: Options, *, with_junk: bool) -> Selection:

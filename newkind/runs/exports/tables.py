@@ -12,7 +12,7 @@ import numpy as np
 from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
 from newkind.features.vectors import Points
-from newkind.runs.exports.selection import Item
+from newkind.runs.exports.selection import SelectedItem
 from newkind.runs.results import BLOCK_ROWS, Results
 from newkind.runs.run import Run
 from newkind.runs.sharing import SharedNames
@@ -23,10 +23,10 @@ _FIELDS = ("cluster", "label", "status", "confidence", "source")
 _NO_BOX = (-1, -1, -1, -1)
 
 Columns = dict[str, list[Any]]
-EmbeddingsOf = Callable[[Sequence[Item]], Points]
+EmbeddingsOf = Callable[[Sequence[SelectedItem]], Points]
 
 
-def columns_of(items: Sequence[Item], name_of: Callable[[str], str] = str) -> Columns:
+def columns_of(items: Sequence[SelectedItem], name_of: Callable[[str], str] = str) -> Columns:
     """Those of `assignments.csv`. The four of a box hold None for a whole image."""
     names = [split_name(name_of(item.assignment.path)) for item in items]
     return {
@@ -43,7 +43,7 @@ def is_our_parquet(file: Path) -> bool:
     return _VERSION_KEY.encode() in metadata
 
 
-def save_parquet(run: Run, items: Sequence[Item], file: Path) -> None:
+def save_parquet(run: Run, items: Sequence[SelectedItem], file: Path) -> None:
     pa = import_pyarrow()
     width = run.results.prototypes.shape[1]
     types = {
@@ -83,7 +83,9 @@ def is_our_archive(file: Path) -> bool:
         return {"format_version.npy", "labelled_embeddings.npy"} <= set(archive.namelist())
 
 
-def save_archive(run: Run, pile: Sequence[Item], labelled: Sequence[Item], file: Path) -> None:
+def save_archive(
+    run: Run, pile: Sequence[SelectedItem], labelled: Sequence[SelectedItem], file: Path
+) -> None:
     shared_name = SharedNames(item.assignment.path for item in (*pile, *labelled))
     arrays = {
         "format_version": np.array(FORMAT_VERSION),
@@ -118,7 +120,7 @@ def embeddings(results: Results, scratch: Path | None) -> Iterator[EmbeddingsOf]
         order = np.argsort(rows)
         stored = np.asarray(np.memmap(file, np.float32, "r")).reshape(len(rows), -1)
 
-        def embeddings_of(items: Sequence[Item]) -> Points:
+        def embeddings_of(items: Sequence[SelectedItem]) -> Points:
             wanted = [item.assignment.row for item in items]
             return stored[order[rows.searchsorted(wanted, sorter=order)]]
 
@@ -135,7 +137,7 @@ def import_pyarrow() -> Any:
     return pyarrow
 
 
-def _arrays(items: Sequence[Item], shared_name: SharedNames) -> dict[str, np.ndarray]:
+def _arrays(items: Sequence[SelectedItem], shared_name: SharedNames) -> dict[str, np.ndarray]:
     names = [split_name(shared_name(item.assignment.path)) for item in items]
     arrays = {
         "paths": np.array([path for path, _ in names], np.str_),
@@ -148,5 +150,5 @@ def _arrays(items: Sequence[Item], shared_name: SharedNames) -> dict[str, np.nda
     return arrays
 
 
-def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+def _batches(items: Sequence[SelectedItem]) -> Iterator[Sequence[SelectedItem]]:
     return (items[start : start + BLOCK_ROWS] for start in range(0, len(items), BLOCK_ROWS))
