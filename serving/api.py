@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect
 
 from newkind.core import access
 from newkind.core.api_docs import add_api_docs
-from newkind.serving.messages import Error, Limits, ModelInfo, Options, Predictions
-from newkind.serving.refusal import REASONS, Refusal
+from newkind.serving.messages import Error, Limits, ModelInfo, Predictions, PredictOptions
+from newkind.serving.refusal import REASONS, RequestError
 from newkind.serving.settings import Settings
 from newkind.serving.uploads import BODY, reading
 from newkind.serving.worker import Worker
@@ -44,7 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
     guard: dict[str, Any] = {"security": [{"token": []}]} if settings.token else {}
     query = [
         {"name": name, "in": "query", "schema": schema}
-        for name, schema in Options.model_json_schema()["properties"].items()
+        for name, schema in PredictOptions.model_json_schema()["properties"].items()
         if name != "boxes"
     ]
     # `predict` reads its own input, so that it can refuse a body before it has arrived.
@@ -70,18 +70,18 @@ async def predict(request: Request) -> Response:
     start = time.perf_counter()
     try:
         reply = await _predict(request, worker)
-    except Refusal as error:
+    except RequestError as error:
         refusal = error.with_traceback(None)
     except access.Denied as denied:
-        refusal = Refusal(denied.status_code, denied.detail)
+        refusal = RequestError(denied.status_code, denied.detail)
     except ClientDisconnect:
-        refusal = Refusal(499, "the client has gone", "abandoned")
+        refusal = RequestError(499, "the client has gone", "abandoned")
     except MemoryError:
         logger.error("A request failed for lack of memory.")
-        refusal = Refusal(503, "the service ran out of memory on this request", "error")
+        refusal = RequestError(503, "the service ran out of memory on this request", "error")
     except Exception:
         logger.exception("A request failed")
-        refusal = Refusal(503, "the service failed on this request; see its log", "error")
+        refusal = RequestError(503, "the service failed on this request; see its log", "error")
     else:
         worker.metrics.requests.labels("ok").inc()
         worker.metrics.request_seconds.observe(time.perf_counter() - start)
@@ -104,8 +104,8 @@ async def _predict(request: Request, worker: Worker) -> Predictions:
                 return await _unless_abandoned(request, request.app.state.predict(**arguments))
     except TimeoutError:
         if arguments is None:
-            raise Refusal(408, f"the body did not arrive in {settings.timeout:g} s") from None
-        raise Refusal(503, f"no answer in {settings.timeout:g} s; try again") from None
+            raise RequestError(408, f"the body did not arrive in {settings.timeout:g} s") from None
+        raise RequestError(503, f"no answer in {settings.timeout:g} s; try again") from None
 
 
 async def _unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -193,7 +193,7 @@ def page() -> Response:
 
 
 async def _denied(_: Request, denied: access.Denied) -> Response:
-    return Refusal(denied.status_code, denied.detail).response()
+    return RequestError(denied.status_code, denied.detail).response()
 
 
 async def _no_such_route(request: Request, error: Any) -> Response:

@@ -22,7 +22,7 @@ from newkind.serving.model import LoadedModel
 _SMOOTHING = 0.2
 
 
-class Outputs(NamedTuple):
+class ModelOutputs(NamedTuple):
     """What the model gives for one image."""
 
     embedding: np.ndarray  # [D]
@@ -34,7 +34,7 @@ class _Job:
     model: LoadedModel
     pixels: np.ndarray
     waiting_since: float
-    outputs: Future[Outputs] = field(default_factory=Future)
+    outputs: Future[ModelOutputs] = field(default_factory=Future)
 
 
 class Batcher:
@@ -58,7 +58,9 @@ class Batcher:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, model: LoadedModel, pixels: np.ndarray, waited: float = 0) -> Future[Outputs]:
+    def submit(
+        self, model: LoadedModel, pixels: np.ndarray, waited: float = 0
+    ) -> Future[ModelOutputs]:
         """Queue an image that has `waited` seconds so far. Cancelling the future withdraws it."""
         job = _Job(model, pixels, time.perf_counter() - waited)
         self._jobs.put(job)
@@ -102,4 +104,4 @@ class Batcher:
         for job, embedding, its_scores in zip(jobs, embeddings, scores, strict=True):
             self._metrics.stage_seconds.labels("queue").observe(start - job.waiting_since)
             self._metrics.stage_seconds.labels("model").observe(seconds)
-            job.outputs.set_result(Outputs(embedding, its_scores))
+            job.outputs.set_result(ModelOutputs(embedding, its_scores))

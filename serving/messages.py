@@ -20,7 +20,7 @@ def _parse_if_text(value: object) -> object:
     return from_json(value) if isinstance(value, str) else value
 
 
-class Options(BaseModel, extra="forbid"):
+class PredictOptions(BaseModel, extra="forbid"):
     """Of /predict: in the query, as parts of a form, or in a JSON body."""
 
     alternatives: int = Field(
@@ -37,7 +37,7 @@ class Options(BaseModel, extra="forbid"):
     )
 
 
-class JsonBody(Options):
+class JsonBody(PredictOptions):
     images: list[str] = Field(min_length=1, description="Each file's bytes, in base64.")
 
 

@@ -17,7 +17,7 @@ REASONS: dict[int, tuple[Outcome, str]] = {
 RETRY_SECONDS = 1
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     def __init__(self, status: int, reason: str, outcome: Outcome | None = None) -> None:
         super().__init__(reason)
         self.status = status

@@ -13,8 +13,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from newkind.core.images import ImageError
-from newkind.serving.messages import JsonBody, Options
-from newkind.serving.refusal import Refusal
+from newkind.serving.messages import JsonBody, PredictOptions
+from newkind.serving.refusal import RequestError
 from newkind.serving.settings import Settings
 
 PART_NAME = "images"
@@ -69,15 +69,15 @@ async def reading(
     The bytes are freed on leaving, even if a withdrawn job or a traceback still refers to them.
     """
     if len(request.query_params) < len(request.query_params.multi_items()):
-        raise Refusal(400, "a query parameter is given twice")
-    options = _checked(Options, dict(request.query_params))
+        raise RequestError(400, "a query parameter is given twice")
+    options = _checked(PredictOptions, dict(request.query_params))
     uploads: list[Upload] = []
     chunks = _chunks(request, settings.max_bytes, hold)
     content_type = request.headers.get("content-type", "")
     try:
         if content_type.lower().startswith("multipart/"):
             fields = await _Parts(uploads, settings.max_images).read(content_type, chunks)
-            options = _checked(Options, options | fields)
+            options = _checked(PredictOptions, options | fields)
         else:
             uploads.append(Upload())
             async for chunk in chunks:
@@ -94,7 +94,7 @@ async def reading(
             upload.data = bytearray()
 
 
-def _checked(kind: type[Options], values: dict[str, Any]) -> dict[str, Any]:
+def _checked(kind: type[PredictOptions], values: dict[str, Any]) -> dict[str, Any]:
     try:
         return dict(kind.model_validate(values))
     except ValidationError as error:
@@ -102,16 +102,18 @@ def _checked(kind: type[Options], values: dict[str, Any]) -> dict[str, Any]:
         unknown = problem["type"] == "extra_forbidden"
         reason = f"use {', '.join(kind.model_fields)}" if unknown else problem["msg"]
         place = ".".join(map(str, problem["loc"]))[:MAX_NAME_BYTES]
-        raise Refusal(400, f"bad parameter {place!r}: {reason}") from None
+        raise RequestError(400, f"bad parameter {place!r}: {reason}") from None
 
 
 def _json(body: bytearray) -> dict[str, Any]:
     if sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
-        raise Refusal(413, f"the JSON is over the limit of {MAX_JSON_VALUES:,} values")
+        raise RequestError(413, f"the JSON is over the limit of {MAX_JSON_VALUES:,} values")
     try:
         return from_json(body)
     except ValueError as error:
-        raise Refusal(400, f"the body is no image, and is malformed as JSON: {error}") from None
+        raise RequestError(
+            400, f"the body is no image, and is malformed as JSON: {error}"
+        ) from None
 
 
 async def _chunks(
@@ -119,12 +121,12 @@ async def _chunks(
 ) -> AsyncIterator[bytes]:
     too_large = f"the body is over the limit of {max_bytes:,} bytes"
     if int(request.headers.get("content-length", 0)) > max_bytes:
-        raise Refusal(413, too_large)
+        raise RequestError(413, too_large)
     size = 0
     async for chunk in request.stream():
         size += len(chunk)
         if size > max_bytes:
-            raise Refusal(413, too_large)
+            raise RequestError(413, too_large)
         hold(len(chunk))
         yield chunk
 
@@ -150,13 +152,15 @@ class _Parts:
                 if not self._ended:
                     parser.write(chunk)
         except (ValueError, LookupError) as error:
-            raise Refusal(400, f"the multipart body is malformed: {error}") from error
+            raise RequestError(400, f"the multipart body is malformed: {error}") from error
         if not self._uploads:
-            raise Refusal(400, f"the body has no part named '{PART_NAME}'")
+            raise RequestError(400, f"the body has no part named '{PART_NAME}'")
         if not self._ended:
-            raise Refusal(400, "the multipart body is cut off before its last boundary")
+            raise RequestError(400, "the multipart body is cut off before its last boundary")
         if sum(map(len, self._options.values())) > MAX_JSON_VALUES:
-            raise Refusal(413, f"the parts beside the images are over {MAX_JSON_VALUES:,} bytes")
+            raise RequestError(
+                413, f"the parts beside the images are over {MAX_JSON_VALUES:,} bytes"
+            )
         return {name: value.decode(errors="replace") for name, value in self._options.items()}
 
     def _parser(self, content_type: str) -> MultipartParser:
@@ -187,12 +191,12 @@ class _Parts:
         self._disposition = b""
         self._part = bytearray()
         name = _text(options.get(b"name", b""))
-        if name in Options.model_fields and name not in self._options:
+        if name in PredictOptions.model_fields and name not in self._options:
             self._options[name] = self._part
         elif name != PART_NAME:
-            raise Refusal(400, f"a part is named {name!r}; name every image '{PART_NAME}'")
+            raise RequestError(400, f"a part is named {name!r}; name every image '{PART_NAME}'")
         elif len(self._uploads) == self._max_images:
-            raise Refusal(413, f"the request is over the limit of {self._max_images} images")
+            raise RequestError(413, f"the request is over the limit of {self._max_images} images")
         else:
             file_name = _text(options.get(b"filename", b"")) or UNNAMED
             self._uploads.append(Upload(file_name, self._part))

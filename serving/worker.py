@@ -19,14 +19,14 @@ from PIL import Image
 from newkind.core.answers import Answer, decide
 from newkind.core.cpus import cpu_count
 from newkind.core.images import ImageError, ImageTooLarge, Preprocessing, crop, decode
-from newkind.serving.batcher import Batcher, Outputs
+from newkind.serving.batcher import Batcher, ModelOutputs
 from newkind.serving.loop.background import Answered, Background
 from newkind.serving.loop.capture import Capture
 from newkind.serving.loop.shadow import Shadow
 from newkind.serving.messages import Assigned, Box, Boxes, Predictions, Unusable
 from newkind.serving.metrics import ServiceMetrics
 from newkind.serving.model import LoadedModel, choose_device, load_model
-from newkind.serving.refusal import Refusal
+from newkind.serving.refusal import RequestError
 from newkind.serving.runtime import Device, gpu_count
 from newkind.serving.settings import Settings
 from newkind.serving.uploads import Upload
@@ -35,7 +35,7 @@ from newkind.serving.watcher import Watcher
 logger = logging.getLogger(__name__)
 
 File = Upload | Path
-Result = Outputs | ImageError
+Result = ModelOutputs | ImageError
 
 GPU_BATCH = 32
 CPU_BATCH_A_CORE = 4  # a larger batch is no faster there, and holds back its first answers
@@ -90,10 +90,12 @@ class Worker:
 
     def require_room(self, images: int) -> None:
         if self._queued + images > self.settings.max_queue:
-            raise Refusal(429, f"the queue of {self.settings.max_queue} images is full; try again")
+            raise RequestError(
+                429, f"the queue of {self.settings.max_queue} images is full; try again"
+            )
         # With a slow model, a full queue would have every image run out of time at its head.
         if self._queued * self._batcher.seconds_an_image > self.settings.timeout / 2:
-            raise Refusal(429, "the queue is too long for an answer in time; try again")
+            raise RequestError(429, "the queue is too long for an answer in time; try again")
 
     @contextmanager
     def holding_bytes(self) -> Iterator[Callable[[int], None]]:
@@ -103,7 +105,7 @@ class Worker:
         def hold(size: int) -> None:
             nonlocal held
             if self.held_bytes + size > HELD_BODIES * self.settings.max_bytes:
-                raise Refusal(429, "too many large requests are in progress; try again")
+                raise RequestError(429, "too many large requests are in progress; try again")
             self.held_bytes += size
             held += size
 
@@ -115,12 +117,12 @@ class Worker:
     async def predict(
         self, images: Sequence[File], alternatives: int, embedding: bool, boxes: Boxes | None
     ) -> Predictions:
-        """One model's answers, or a Refusal. Cancelling withdraws the images."""
+        """One model's answers, or a RequestError. Cancelling withdraws the images."""
         model = self.model
         if boxes is None:
             boxes = [None] * len(images)
         if len(boxes) != len(images):
-            raise Refusal(422, f"`boxes` has {len(boxes)} entries for {len(images)} images")
+            raise RequestError(422, f"`boxes` has {len(boxes)} entries for {len(images)} images")
         items = [
             (number, box)
             for number, its_boxes in enumerate(boxes)
@@ -128,7 +130,7 @@ class Worker:
         ]
         limit = self.settings.max_images
         if max(len(items), len(images)) > limit:
-            raise Refusal(413, f"the request is over the limit of {limit} images or boxes")
+            raise RequestError(413, f"the request is over the limit of {limit} images or boxes")
         results = await self._run(model, images, boxes, len(items))
         names = [images[number].name for number, _ in items]
         self._require_a_usable_one(results, names)
@@ -163,7 +165,7 @@ class Worker:
             reason = str(errors[0])
             if len(errors) > 1:
                 reason = f"none of the {len(errors)} images is usable; {names[0]}: {reason}"
-            raise Refusal(status, reason)
+            raise RequestError(status, reason)
 
     async def _run(
         self, model: LoadedModel, images: Sequence[File], boxes: Boxes, items: int
@@ -254,7 +256,7 @@ class Worker:
 
 def _answers(model: LoadedModel, results: list[Result], alternatives: int) -> list[Answer]:
     """An answer for each result that is no error."""
-    usable = [result for result in results if isinstance(result, Outputs)]
+    usable = [result for result in results if isinstance(result, ModelOutputs)]
     if not usable:
         return []
     embeddings = np.stack([outputs.embedding for outputs in usable])

@@ -77,8 +77,8 @@ def test_a_wheel_from_the_docker_context_has_every_file_of_the_package(tmp_path)
     }
 
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    # -P, or our kernels/ would hide the installed package of that name, a plug-in of setuptools.
-    subprocess.run([sys.executable, "-P", "-c", build], cwd=context, check=True)
+    # -I, or our kernels/ would hide the installed package of that name, a plug-in of setuptools.
+    subprocess.run([sys.executable, "-I", "-c", build], cwd=context, check=True)
     [wheel] = context.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
