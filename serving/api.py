@@ -157,9 +157,9 @@ async def model(request: Request) -> ModelInfo:
         captures=worker.settings.capture is not None,
         run_id=current.card.run_id,
         backbone=_without_folders(current.card.backbone),
-        agreement=current.card.agreement,
+        agreement={str(name): agreed for name, agreed in current.card.agreement.items()},
         preprocessing=current.card.preprocessing,
-        clusters=current.card.clusters,
+        clusters=list(current.card.clusters),
     )
 
 

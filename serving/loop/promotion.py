@@ -90,7 +90,7 @@ def _live_folder(path: Path) -> Path:
     def is_history(history: Path) -> bool:
         return (history / _LOCK).is_file() or overwrite.folder_with(LOG, is_log)(history)
 
-    outputs = {HISTORY: is_history}
+    outputs: dict[str, overwrite.Recogniser] = {HISTORY: is_history}
     was_promoted_to = (folder / HISTORY / _LOCK).is_file()
     has_our_card = (folder / FILE).exists() and overwrite.is_replaceable(folder / FILE, is_card)
     if not (was_promoted_to or has_our_card):
