@@ -24,6 +24,7 @@ from tests.runs.projects import decide
 from tests.runs.synthetic import newkind as command
 from tests.runs.synthetic import read_csv
 from tests.runs.test_names import contents
+from tests.tiny import flags
 
 pytestmark = pytest.mark.usefixtures("second_release")
 
@@ -126,3 +127,23 @@ def test_its_exports_are_replaced_by_ones_with_all_of_their_content():
             np.testing.assert_array_equal(file[name], arrays[name], name)
     again = parquet.read_table("first.parquet").sort_by("path")
     assert again.select(table.column_names).to_pydict() == table.to_pydict()
+
+
+@pytest.mark.slow
+def test_a_later_round_holds_every_round_and_leaves_the_test_set_out():
+    folders = ("--unlabelled", "pictures/unlabelled", "--labelled", "pictures/labelled")
+    command(
+        "dataset", "first", "--format", "imagefolder", "--test", 0.25, "--out", "split", *folders
+    )
+    test_set = Run(Path("first")).state.standing.set_aside
+    inputs = ("--labelled", "pictures/labelled", "--unlabelled", "later/unlabelled")
+    tiny = flags({"model.backbone": "backbone", "model.image_size": 32, "export.precisions": []})
+    said = command("discover", "--from", "first", *inputs, "--out", "next", "--quick", *tiny)
+    assert "Carried over from first" in said
+
+    run = Run(Path("next"))
+    items = [*run.assignments(), *run.assignments(labelled=True)]
+    assert len(items) == 20 + 32 + 24 and decisions(run) == FIRST
+    assert test_set and {a.digest for a in items if a.fresh} == test_set
+    before = stored("first/assignments.csv")
+    assert {a.path: (a.label, a.source) for a in items if a.round == 1} == before
