@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The install compiles nothing, so without this each process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := $(CURDIR)/.venv/bin
 
 .PHONY: install develop demo check test lint types layers frontend lint-frontend gpu-check gpu-bundle
@@ -48,8 +50,9 @@ layers: develop
 	$(BIN)/lint-imports --no-cache --no-logo
 
 # Uses .venv where it exists, and otherwise whatever the machine's Python already has.
+# PAPERS=shards/cub also trains the three papers' configs on that benchmark.
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check $(if $(PAPERS),--papers $(PAPERS))
 
 # For a GPU machine with no network: make gpu-bundle GPU_PYTHON=3.12, then copy the checkout there.
 gpu-bundle: install

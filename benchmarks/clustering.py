@@ -67,7 +67,7 @@ def crowds() -> Iterator[Row]:
     }.items():
         frozen = clustering(np.vstack([features, unit(crowd)]), np.append(labels, [-1] * CROWD))
         began = time.process_time()
-        count = frozen.count().classes
+        count = frozen.count()
         yield f"the class count, with {name}", time.process_time() - began, f"{count} of 21 classes"
 
 

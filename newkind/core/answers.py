@@ -1,13 +1,14 @@
 """From the network's outputs to answers. The service, `predict` and `assignments.csv` share it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from newkind.core.card import ModelCard, Status
 from newkind.core.ranking import highest
+from newkind.features.vectors import Floats, Indices, Points
 
 DEFAULT_ALTERNATIVES = 3
 _SCORES_AT_ONCE = 1 << 20  # bounds the memory, whatever the number of classes
@@ -23,7 +24,7 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Answer(Choice):
-    unfamiliar: bool  # unlike nearly all of the training images
+    unfamiliar: bool  # less like any known class than nearly all ordinary images are
     alternatives: tuple[Choice, ...]  # the next most likely labels, best first
 
 
@@ -32,83 +33,101 @@ class Assessment(NamedTuple):
     known: np.ndarray  # [n] the probability that it is of a class that the model has
 
 
-def assess(card: ModelCard, embeddings: np.ndarray, scores: np.ndarray) -> Assessment:
-    return Assessment(familiarity(card, embeddings, scores) < 0, np.ones(len(scores)))
-
-
 def decide(
-    card: ModelCard,
-    embeddings: np.ndarray,
-    scores: np.ndarray,
-    *,
-    alternatives: int = DEFAULT_ALTERNATIVES,
+    card: ModelCard, embeddings: Points, scores: Floats, *, alternatives: int = DEFAULT_ALTERNATIVES
 ) -> list[Answer]:
     """Choose each image's label. Clusters that share a label add up their confidence.
 
     Args:
         embeddings: [n, D], unit length.
-        scores: [n, K] the graph's cosines to its prototypes. A head's scores replace them here.
+        scores: [n, K] the graph's. If the model has a head, the head's scores replace them.
     """
-    unfamiliar = np.zeros(len(scores), bool)
-    for rows in _slices(len(scores), len(card.clusters)):
-        unfamiliar[rows] = familiarity(card, embeddings[rows], scores[rows]) < 0
+    assessment = assess(card, embeddings, scores)
+    columns, confidences = _rank_known(card, embeddings, scores, 1 + alternatives)
+    unfamiliar, known = _for_answers(card, assessment, columns[:, 0])
+    confidences *= known[:, None]
 
     def choice(column: int, confidence: float) -> tuple[int, str, Status, float]:
         cluster = card.clusters[column]
         return cluster.id, cluster.label, cluster.status, confidence
 
-    ranked = (part.tolist() for part in rank(card, embeddings, scores, 1 + alternatives))
     answers = []
-    for flag, columns, confidences in zip(unfamiliar.tolist(), *ranked, strict=True):
-        best, *others = map(choice, columns, confidences)
+    for row, flag in enumerate(unfamiliar.tolist()):
+        best, *others = map(choice, columns[row].tolist(), confidences[row].tolist())
         answers.append(Answer(*best, flag, tuple(Choice(*other) for other in others)))
     return answers
 
 
-def rank(
-    card: ModelCard, embeddings: np.ndarray, scores: np.ndarray, top: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`decide` as arrays, for a run's own images, which need no search to be called familiar.
+def rank(card: ModelCard, embeddings: Points, scores: Floats, top: int) -> tuple[Indices, Floats]:
+    """`decide` as arrays.
 
     Returns:
         [n, top] each of the likeliest labels' closest cluster, as an index into `card.clusters`,
         and [n, top] the label's confidence. They are narrower if there are fewer labels.
     """
+    columns, confidences = _rank_known(card, embeddings, scores, top)
+    if card.without_head().calibration.novelty:
+        assessment = _for_answers(card, assess(card, embeddings, scores), columns[:, 0])
+        confidences *= assessment.known[:, None]
+    return columns, confidences
+
+
+def assess(card: ModelCard, embeddings: Points, scores: Floats) -> Assessment:
+    """How each image compares with the classes that the run had before review."""
+    calibration = card.without_head().calibration
+    known = np.ones(len(scores))
+    if calibration.novelty:
+        detector = calibration.novelty.detector
+        familiarity = detector.familiarity(embeddings)
+        known = detector.chance_known(familiarity)
+        margin = familiarity - detector.bar
+    elif calibration.familiarity:
+        margin = calibration.familiarity.bar - calibration.familiarity.distances(embeddings)
+    elif calibration.familiar_above:
+        bars = np.asarray(calibration.familiar_above)
+        margin = scores.max(axis=1) - bars[scores.argmax(axis=1)]
+    else:
+        margin = np.zeros(len(scores))
+    return Assessment(margin < 0, known)
+
+
+def _for_answers(card: ModelCard, assessment: Assessment, best: Indices) -> Assessment:
+    """The novelty detector never saw a class that was made in review, so it has no say there."""
+    if card.head is None or card.head.graph_calibration.novelty is None:
+        return assessment
+    before_review = {cluster.id for cluster in card.head.graph_clusters}
+    has_say = np.array([cluster.id in before_review for cluster in card.clusters])[best]
+    return Assessment(assessment.unfamiliar & has_say, np.where(has_say, assessment.known, 1))
+
+
+def _rank_known(
+    card: ModelCard, embeddings: Points, scores: Floats, top: int
+) -> tuple[Indices, Floats]:
+    """`rank`, supposing that each image is of a class that the model has."""
     numbers: dict[str, int] = {}
     label_of = np.array([numbers.setdefault(c.label, len(numbers)) for c in card.clusters])
-    merged, top = len(numbers) < len(label_of), min(top, len(numbers))
-    columns, confidences = np.empty((len(scores), top), int), np.empty((len(scores), top))
-    for rows in _slices(len(scores), len(label_of)):
+    by_label = label_of.argsort(kind="stable")
+    label_starts = np.searchsorted(label_of[by_label], np.arange(len(numbers)))
+    top = min(top, len(numbers))
+
+    columns = np.empty((len(scores), top), int)
+    confidences = np.empty((len(scores), top))
+    step = max(1, _SCORES_AT_ONCE // len(label_of))
+    for start in range(0, len(scores), step):
+        rows = slice(start, start + step)
         own = card.head.scores(embeddings[rows]) if card.head else scores[rows]
-        by_label = probabilities(own, card.calibration.temperature)
-        if merged:
-            order = label_of.argsort(kind="stable")
-            starts = np.searchsorted(label_of[order], np.arange(len(numbers)))
-            by_label = np.add.reduceat(by_label[:, order], starts, axis=1)
-        best, confidences[rows] = highest(by_label, top)
-        for labels in best.T if merged else ():
-            labels[:] = np.where(label_of == labels[:, None], own, -np.inf).argmax(axis=1)
-        columns[rows] = best
+        chances = probabilities(own, card.calibration.temperature)
+        if len(numbers) == len(label_of):
+            columns[rows], confidences[rows] = highest(chances, top)
+            continue
+        chances = np.add.reduceat(chances[:, by_label], label_starts, axis=1)
+        labels, confidences[rows] = highest(chances, top)
+        for place in range(top):
+            has_label = label_of == labels[:, place, None]
+            columns[rows, place] = np.where(has_label, own, -np.inf).argmax(axis=1)
     return columns, confidences.clip(max=1)
 
 
-def _slices(rows: int, columns: int) -> Iterator[slice]:
-    step = max(1, _SCORES_AT_ONCE // columns)
-    return (slice(start, start + step) for start in range(0, rows, step))
-
-
-def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
+def probabilities(scores: Floats, temperature: float) -> Floats:
     """[n, K] softmax of the scores."""
-    weights = np.exp((scores - scores.max(axis=1, keepdims=True)) / np.float64(temperature))
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
-def familiarity(card: ModelCard, embeddings: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """[n] how far within the bar each image is. Negative is unfamiliar."""
-    calibration = card.head.graph_calibration if card.head else card.calibration
-    if near := calibration.familiarity:
-        return near.bar - near.distances(embeddings)
-    if not calibration.familiar_above:
-        return np.zeros(len(scores))
-    bars = np.asarray(calibration.familiar_above)
-    return scores.max(axis=1) - bars[scores.argmax(axis=1)]
+    return softmax(scores / np.float64(temperature), axis=1)

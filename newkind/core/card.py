@@ -19,11 +19,11 @@ from pydantic import (
 from newkind.core.arrays import FILES, Arrays
 from newkind.core.atomic import write_text
 from newkind.core.errors import UserError
-from newkind.core.familiarity import Familiarity
+from newkind.core.familiarity import Familiarity, Novelty
 from newkind.core.images import Preprocessing
 from newkind.core.versions import parse_versioned
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE = "model.json"
 FOLDER = "model"  # inside a run
 TRAINING_TEMPERATURE = 0.1
@@ -71,9 +71,10 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
 
     temperature: float = Field(default=TRAINING_TEMPERATURE, gt=0)
     held_out_images: int = 0
-    familiar_above: tuple[float, ...] = ()  # bars on the best score, if there is no `familiarity`
+    familiar_above: tuple[float, ...] = ()  # bars on the best score, if neither detector is there
     cluster_mix: tuple[float, ...] = ()  # of the unlabelled images
     familiarity: Familiarity | None = None
+    novelty: Novelty | None = None
 
 
 class Head(BaseModel, frozen=True):
@@ -100,7 +101,7 @@ class ModelCard(BaseModel, frozen=True):
 
     @model_serializer(mode="wrap")
     def _in_the_oldest_format(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model that uses nothing new stays in version 1: same id, and any release opens it."""
+        """The id hashes this, so a stored model must come out exactly as its release wrote it."""
         content = serialize(self) | {"format_version": 1}
         for part, written, first_fields in (
             (self, content, _FIRST_FIELDS),
@@ -111,7 +112,11 @@ class ModelCard(BaseModel, frozen=True):
                 if getattr(part, name) == type(part).model_fields[name].default:
                     del written[name]
                 else:
-                    content["format_version"] = FORMAT_VERSION
+                    content["format_version"] = 2
+        if self.without_head().calibration.novelty:
+            content["format_version"] = 3
+        elif self.head:
+            content["head"]["graph_calibration"].pop("novelty", None)
         return content
 
     @model_validator(mode="after")
@@ -153,7 +158,8 @@ class ModelCard(BaseModel, frozen=True):
             graph_clusters=plain.clusters,
             graph_calibration=plain.calibration,
         )
-        calibration = calibration.model_copy(update={"familiarity": None})  # the graph's decides
+        # The graph's detector goes on deciding what is unfamiliar.
+        calibration = calibration.model_copy(update={"familiarity": None, "novelty": None})
         changes = {"head": head, "clusters": clusters, "calibration": calibration}
         return ModelCard.model_validate(dict(self) | changes)
 
@@ -195,7 +201,8 @@ class ModelCard(BaseModel, frozen=True):
             file.unlink(missing_ok=True)
 
     def _arrays(self) -> list[Arrays]:
-        parts = (self.head, self.without_head().calibration.familiarity)
+        calibration = self.without_head().calibration
+        parts = (self.head, calibration.familiarity, calibration.novelty)
         return [part.arrays for part in parts if part]
 
 

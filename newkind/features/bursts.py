@@ -1,14 +1,34 @@
 """What the features say about groups: whether each shows one thing, and where bursts hide."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from newkind.features.neighbours import knn_within
-from newkind.features.vectors import sums
+from newkind.features.vectors import Floats, Mask, Points, sums, unit
 
 NEIGHBOURS = 12
 CLOSER = 0.75  # a look-alike is within this share of the distance to the last of those
+UNLIKE = 0.2  # frames of one thing are hardly ever at a lower cosine than this
+CLEAR_LEAD = 0.5  # of the usual lead that an image's best class has over the next
+
+
+def clearly_differs(own: Points, others: Points, scores: Callable[[Points], Floats]) -> Mask:
+    """[n] whether an item shows something else than the mean of its group's `others`.
+
+    A poor frame is unsure of its class, and gains from its burst. Another animal is sure of
+    another class, or looks nothing like the rest.
+    """
+    unlike = (own * unit(others)).sum(axis=1) < UNLIKE
+    own_scores = scores(own)
+    if not len(own) or own_scores.shape[1] < 2:
+        return unlike
+    second, best = np.partition(own_scores, -2, axis=1)[:, -2:].T
+    class_of_others = scores(others).argmax(axis=1)
+    lead = best - own_scores[np.arange(len(own)), class_of_others]
+    return unlike | (lead > CLEAR_LEAD * np.median(best - second))
 
 
 def show_one_thing(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> bool:

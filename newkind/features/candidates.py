@@ -5,48 +5,64 @@ Showing a rare class is far easier than sorting it: a person needs only a handfu
 
 import numpy as np
 
-from newkind.features.neighbours import knn, knn_within
-from newkind.features.ridge import ridge_scores
-from newkind.features.vectors import group_means, unit
-from newkind.features.whitening import fit_whitening
+from newkind.features.live_candidates import (
+    Neighbourhoods,
+    find_neighbourhoods,
+    rank_neighbourhoods,
+)
+from newkind.features.novelty import cross_fitted_scores
+from newkind.features.vectors import Groups, Indices, Labels, Points, group_means, unit
 
 CANDIDATES = 50
-IMAGES = 6  # in a candidate. One burst may fill it, since a rare class may have no other
-NEAREST_LABELS = 3
-CLASSIFIER = 0.3  # the weight of a linear classifier's best score, against the labels' nearness
-REACH = 1.5  # times a labelled image's, so that a chosen candidate stands for its whole class
+IMAGES = 5  # in a candidate, at least. One burst may fill it, since a rare class may have no other
 
 
 def rank_candidates(
-    points: np.ndarray, labels: np.ndarray, groups: np.ndarray, count: int = CANDIDATES
-) -> list[np.ndarray]:
+    points: Points, labels: Labels, groups: Groups, clusters: Labels | None = None
+) -> list[Indices]:
     """Indices of unlabelled points, likeliest candidate first. No point is in two.
 
-    Each image proposes its neighbourhood. That scores by how much closer its members are to each
-    other than to labelled images, and by how little a classifier claims them. A chosen one then
-    counts as labelled, so that the next comes from another class. A group counts as one image.
-    """
-    pile, known = np.flatnonzero(labels < 0), labels >= 0
-    _, first, members = np.unique(groups[pile], return_index=True, return_inverse=True)
-    size = max(1, round(IMAGES * len(first) / max(1, len(pile))))
-    if len(first) < max(2, size):
-        return []
-    white = unit(fit_whitening(points, groups, labels)(points))
-    units = unit(group_means(white, groups))[pile[first]]
-    balls = np.column_stack([np.arange(len(units)), knn_within(units, size - 1).indices])
-    centres = units[balls].mean(axis=1)
-    merit = (size * np.square(centres).sum(axis=1) - 1) / max(1, size - 1)  # a pair's mean cosine
-    explained = np.zeros(len(units))
-    if known.any():
-        explained = knn(centres, white[known], NEAREST_LABELS).similarities.mean(axis=1)
-        claims = group_means(ridge_scores(points, labels), groups)[pile[first]]
-        merit -= CLASSIFIER * np.mean([claims[column] for column in balls.T], axis=0).max(axis=1)
+    A group counts as one image, so the likeness of a burst's frames earns it nothing.
 
-    chosen: list[np.ndarray] = []
-    taken = np.zeros(len(units), bool)
-    while len(chosen) < count and (free := ~taken[balls].any(axis=1)).any():
-        ball = np.where(free, merit - explained, -np.inf).argmax()
-        taken[balls[ball]] = True
-        explained = np.maximum(explained, REACH * centres @ centres[ball])
-        chosen.append(pile[np.isin(members, balls[ball])])
-    return chosen
+    Args:
+        points: [n, D] embeddings.
+        clusters: [n] each point's predicted class. No candidate repeats a new cluster.
+    """
+    pile = np.flatnonzero(labels < 0)
+    _, first, members = np.unique(groups[pile], return_index=True, return_inverse=True)
+    seeds = pile[first]
+    size = max(1, round(IMAGES * len(seeds) / max(1, len(pile))))
+    if len(seeds) < max(2, size):
+        return []
+    centred = points - points.mean(axis=0)
+    pooled = unit(group_means(centred, groups))
+
+    claims = np.zeros(len(points), np.float32)
+    is_example = labels >= 0
+    if is_example.any():
+        scores = cross_fitted_scores(centred, labels, groups, seed=0)
+        claims = group_means(scores, groups).max(axis=1)
+    if clusters is not None and is_example.any():
+        is_example |= _in_core(pooled, clusters) & ~np.isin(clusters, labels)
+
+    if size > 1:
+        neighbourhoods = find_neighbourhoods(pooled[seeds], size)
+    else:
+        alone = np.arange(len(seeds))[:, None]
+        neighbourhoods = Neighbourhoods(alone, pooled[seeds], tightness=np.zeros(len(seeds)))
+    images = np.bincount(members)[neighbourhoods.members].sum(axis=1)
+    chosen = rank_neighbourhoods(
+        neighbourhoods,
+        examples=pooled[is_example],
+        claims=claims[seeds],
+        dismissed=pooled[:0],
+        free=~is_example[seeds] & (images >= IMAGES),
+        count=CANDIDATES,
+    )
+    return [pile[np.isin(members, neighbourhood)] for neighbourhood in chosen]
+
+
+def _in_core(points: Points, clusters: Labels) -> np.ndarray:
+    """[n] whether a point is more typical of its cluster than the mean point is."""
+    typicality = (points * group_means(points, clusters)).sum(axis=1, keepdims=True)
+    return (typicality >= group_means(typicality, clusters))[:, 0]

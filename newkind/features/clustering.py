@@ -1,203 +1,276 @@
-"""The pile as the frozen features sort it: how many classes, how large, and which images.
+"""Sorting a pile into old and new classes, from features alone. docs/method.md has the method.
 
-Training starts from this, takes its class sizes from it, and is held to be no worse.
+1. `points`: the features, whitened so that classes stand apart.
+2. `old_classes`: every item's best old class.
+3. `evidence`: how unlike that class each item is, measured against the labels.
+4. `new_classes`: the parts of the pile where that evidence is clear.
+5. `partition`: EM settles every item among the old and the new classes.
+
+A quick look serves this result. Training starts from it.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import median_abs_deviation
 
 from newkind.features.bursts import show_one_thing, with_look_alikes
-from newkind.features.count import Census, CountEstimate, can_count, take_census
+from newkind.features.evidence import MOST_SURPLUS, Evidence, gather_evidence
 from newkind.features.kmeans import kmeans
-from newkind.features.lda import fit_discriminant
-from newkind.features.ridge import ridge_scores
+from newkind.features.lda import Discriminant, fit_discriminant
+from newkind.features.new_classes import NewClass, Rules, find_new_classes
+from newkind.features.novelty import cross_fitted_scores
 from newkind.features.sizes import Sizes, estimate_sizes
-from newkind.features.vectors import Affine, group_means, unit
-from newkind.features.whitening import fit_whitening
+from newkind.features.vectors import (
+    Affine,
+    Floats,
+    Groups,
+    Indices,
+    Labels,
+    Mask,
+    Points,
+    group_means,
+    unit,
+)
+from newkind.features.whitening import fit_reduction, fit_whitening
 
-DOUBT = 0.2  # the share by which the estimated count may well be wrong
-LEAST_DOUBT = 2  # classes by which a count that is given may exceed it, in any case
-SHRINK = 0.1  # light, since the whole pile is behind the scatter that it shrinks
-NOVEL = 0.25  # from this chance of being in a new cluster, an image may start one
-HELD = 0.9  # the share of those that the new clusters should be able to hold
-
-
-class Partition(NamedTuple):
-    clusters: np.ndarray  # [n] each image's
-    used: int  # the number of clusters in use; they come first
-    even: bool  # whether the classes look equally large
-
-
-def first_guess(images: int) -> int:
-    """With no label to say what a class is. It errs high: merging is easier than splitting."""
-    return max(2, min(round(math.sqrt(images / 2)), 200))
+UNEVENNESS = 0.2  # up to this, classes count as equally large
+COUNT_DOUBT = 0.3  # the share by which equal sizes may correct the count
+MOST_CLUSTERS_WITHOUT_LABELS = 200
 
 
 class Pile(NamedTuple):
     """Labelled and unlabelled items together."""
 
-    features: np.ndarray  # [n, F] centred
-    labels: np.ndarray  # [n] a person's, or -1
-    hints: np.ndarray  # [n] those, and the sure members of an earlier round's clusters
-    groups: np.ndarray  # [n]
-    drawn: np.ndarray  # [n] booleans; false for an item that is there only to place its class
+    features: Points  # [n, F] centred
+    labels: Labels  # a person's
+    pseudo_labels: Labels  # those, and the sure members of an earlier round's clusters
+    groups: Groups
+    drawn: Mask  # false for an item that is in a sample only to place its class
+    shares_frame: Mask | None = None  # true for a box in an image that has other boxes
+
+
+class Partition(NamedTuple):
+    clusters: Labels  # [n] the old classes come first
+    used: int  # the number of clusters in use; any others stay empty
+    even: bool  # whether the classes look equally large
 
 
 class Clustering:
-    """Nothing is computed until it is asked for."""
+    """Nothing is computed until it is asked for.
+
+    Args:
+        find_bursts: look for bursts that `pile.groups` does not mark.
+    """
 
     def __init__(
-        self,
-        pile: Pile,
-        *,
-        find_bursts: bool,
-        chance_unevenness: float,
-        seed: int,
+        self, pile: Pile, *, find_bursts: bool, seed: int, rules: Rules | None = None
     ) -> None:
         self.pile = pile
         self.features = pile.features
-        self._find_bursts, self._chance, self._seed = find_bursts, chance_unevenness, seed
-        self._known = int(pile.hints.max()) + 1
-        self._sizes: dict[int, Sizes] = {}
-        self._sorted: dict[tuple[int, bool, bool], Partition] = {}
+        self.known = int(pile.pseudo_labels.max()) + 1
+        self._find_bursts = find_bursts
+        self._seed = seed
+        self.rules = rules or Rules()
+        self._partitions: dict[int, Partition] = {}
 
     @property
     def can_count(self) -> bool:
-        """False if classes are labelled, but none in two groups."""
-        return not self._known or can_count(self._units[2]) or (self._units[2] >= 0).all()
+        """False if there are labels, but no class has two. One cannot say what a class is."""
+        return bool(not self.known or self._reference.any() or self._labelled.all())
 
-    def count(self) -> CountEstimate:
-        """The clusters that the pile needs. Every known cluster is among them."""
-        if not self._known:
-            return CountEstimate(first_guess(len(self._units[0])))
-        count = self._even_count or self._enough()
-        return self._census.estimate._replace(classes=count)
+    def count(self) -> int:
+        """The number of classes, old and new together."""
+        return self._estimated.used
 
     def partition(self, count: int) -> Partition:
         """Into `count` clusters at most. Those that nothing supports stay empty."""
-        if not self._known or self._looks_even(count):
-            return self._sort(count, even=True)
-        if not can_count(self._units[2]):
-            return self._sort(count)
-        if self._even_count and self._even_count <= count:
-            return self._sort(self._even_count, even=True)
-        if count <= max(self._most, self._census_count + LEAST_DOUBT):
-            return self._natural(count)
-        return self._natural(max(self._enough(), self._known + 1))  # the count was a generous guess
+        if count not in self._partitions:
+            self._partitions[count] = self._partition(count)
+        return self._partitions[count]
 
-    def sizes(self, count: int) -> Sizes:
-        if count not in self._sizes:
-            arrays = (self.points, self.pile.hints, self.pile.drawn)
-            self._sizes[count] = estimate_sizes(
-                *arrays, known=self._known, classes=count, seed=self._seed
-            )
-        return self._sizes[count]
+    def classifier(self, count: int) -> Discriminant:
+        """`partition` as a linear classifier of `metric(features)`, for fresh images too."""
+        clusters, _, even = self.partition(count)
+        points = self.metric(self.features)
+        labels = self.pile.pseudo_labels
+        return fit_discriminant(points, clusters, labels, self.pools, count, even=even)
 
-    def kmeans(self, points: np.ndarray, count: int, among: np.ndarray | bool = True) -> np.ndarray:
-        """Semi-supervised k-means on some images. The rest go to the likeliest known class."""
-        hints = self.pile.hints
-        among, clusters = among | (hints >= 0), np.zeros(len(hints), int)
-        if not among.all():
-            clusters = group_means(ridge_scores(self.features, hints), self.pools).argmax(axis=1)
-        pooled = unit(group_means(points, self.pools))[among]
-        clusters[among] = kmeans(pooled, count, labels=hints[among], seed=self._seed).clusters
-        return clusters
+    def kmeans(self, count: int) -> Labels:
+        """Semi-supervised k-means, which uses every cluster."""
+        pooled = unit(group_means(self.points, self.pools))
+        return kmeans(pooled, count, labels=self.pile.pseudo_labels, seed=self._seed).clusters
+
+    # The space.
 
     @cached_property
-    def groups(self) -> np.ndarray:
+    def groups(self) -> Groups:
         if not self._find_bursts:
             return self.pile.groups
         return with_look_alikes(unit(self.features), self.pile.groups, self.pile.labels)
 
     @cached_property
     def pooled(self) -> bool:
-        """Whether a group's images are of one class, and so are judged by their mean."""
+        """Whether a group's items are of one class, and so are judged by their mean."""
         return show_one_thing(unit(self.features), self.groups, self.pile.labels)
 
     @cached_property
-    def pools(self) -> np.ndarray:
-        return self.groups if self.pooled else np.arange(len(self.features))
+    def pools(self) -> Groups:
+        """Items that are judged as one share a number, from 0."""
+        if not self.pooled:
+            return np.arange(len(self.features))
+        groups = self.groups
+        if self.pile.shares_frame is not None:  # they may be a boar beside a deer
+            groups = np.where(self.pile.shares_frame, -1 - np.arange(len(groups)), groups)
+        keys = np.column_stack([groups, self.pile.pseudo_labels])
+        return np.unique(keys, axis=0, return_inverse=True)[1]
 
     @cached_property
     def metric(self) -> Affine:
-        return fit_whitening(self.features, self.groups, self.pile.labels)
+        whitening = fit_whitening(self._reduction(self.features), self.groups, self.pile.labels)
+        return self._reduction.then(whitening.matrix)
 
     @cached_property
-    def points(self) -> np.ndarray:
+    def _reduction(self) -> Affine:
+        return fit_reduction(self.features)
+
+    @cached_property
+    def points(self) -> Points:
         return unit(self.metric(self.features))
 
-    def _sort(self, count: int, *, even: bool = False, novel_only: bool = False) -> Partition:
-        if (key := (count, even, novel_only)) not in self._sorted:
-            start = self.kmeans(self.points, count, self._novel if novel_only else True)
-            fit = fit_discriminant(self.points, start, self.pile.hints, self.pools, count, SHRINK)
-            self._sorted[key] = Partition(fit.clusters, count, even)
-        return self._sorted[key]
-
-    def _natural(self, count: int) -> Partition:
-        """Only images that look new make up the new clusters."""
-        return self._sort(min(count, self._known + int(self._novel.sum())), novel_only=True)
-
-    def _enough(self) -> int:
-        """The census takes small classes that lie together for one, which cannot hold them all."""
-        least = self._census_count
-        if least == self._known:
-            return least
-        held = {}
-        for count in (*range(least, self._most, max(1, least // 20)), self._most):
-            held[count] = (self._natural(count).clusters >= self._known).sum()
-            if held[count] >= HELD * self._novel.sum():
-                return count
-        # No count holds them, and clusters that hold hardly more would only split classes.
-        return next(count for count in held if held[count] >= HELD * max(held.values()))
-
-    def _looks_even(self, count: int) -> bool:
-        return self.sizes(count).unevenness <= self._chance
+    # The search for new classes, in which a pool is one point.
 
     @cached_property
-    def _even_count(self) -> int | None:
-        """Where classes are equally large, the old ones' size gives the count more exactly."""
-        estimate = self._census_count
-        if not 0 < self._known < estimate:
-            return None
-        images = self.sizes(estimate).images
-        count = round(float(images.sum() / images[: self._known].mean().clip(1)))
-        near = count > self._known and abs(count - estimate) <= DOUBT * estimate
-        return count if near and self._looks_even(count) else None
+    def old_classes(self) -> Labels:
+        """[n] each item's class, if there were no new ones."""
+        start = self._scores.argmax(axis=1)[self.pools]
+        labels = self.pile.pseudo_labels
+        return np.where(labels >= 0, labels, self._settled(start, self.known).clusters)
 
     @cached_property
-    def _novel(self) -> np.ndarray:
-        return (self._census.chances > NOVEL) & (self.pile.hints < 0)
+    def search_points(self) -> Points:
+        """[pools, D + C] the features beside the old classes' scores."""
+        points = unit(group_means(self.points, self.pools))[self.first_items]
+        return unit(np.hstack([points, self._scores - self._scores.mean(axis=0)]))
 
     @cached_property
-    def _census(self) -> Census:
-        """With a pool as one image, and from a person's labels alone.
+    def evidence(self) -> Evidence:
+        classes = self.old_classes[self.first_items]
+        return gather_evidence(
+            self.search_points, self._scores, classes, self._labelled, self._reference
+        )
 
-        An earlier round's sure members are only the cores of their classes. And in a metric that
-        drew the labelled images together, each class's fringe would look new.
+    def new_classes(self, *, promised: bool = False) -> list[NewClass]:
+        """`promised`: a person has said that there are some, so less evidence will do."""
+        if self._labelled.all() or not np.ptp(self.features, axis=0).any():
+            return []
+        evidence = self.evidence
+        rules = self.rules
+        if promised:
+            evidence = evidence._replace(surplus=MOST_SURPLUS)
+            rules = replace(rules, least_value=rules.least_value / 2)
+        images = np.bincount(self.pools)
+        return find_new_classes(self.search_points, images, evidence, rules, self._seed)
+
+    @cached_property
+    def first_items(self) -> Indices:
+        """[pools] the first item of each."""
+        return np.unique(self.pools, return_index=True)[1]
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """[pools, C]"""
+        labels = self.pile.pseudo_labels
+        reduced = self._reduction(self.features)
+        scores = cross_fitted_scores(reduced, labels, self.groups, seed=self._seed)
+        return group_means(scores, self.pools)[self.first_items]
+
+    @cached_property
+    def _labelled(self) -> Mask:
+        """[pools]"""
+        return self.pile.pseudo_labels[self.first_items] >= 0
+
+    @cached_property
+    def _reference(self) -> Mask:
+        """[pools] those of classes that are labelled in two groups or more.
+
+        An earlier round's sure members are only the cores of their classes, so they serve only
+        where a person has labelled too little.
         """
-        first, members, labels = self._units
-        points = unit(fit_whitening(self.features, self.groups)(self.features))
-        units = unit(group_means(points, self.pools))[first]
-        hints, carried = self.pile.hints, np.full(len(first), -1)
-        np.maximum.at(carried, members, np.where(np.isin(hints, labels), -1, hints))
-        count, chances = take_census(units, labels, self.groups[first], carried, seed=self._seed)
-        return Census(count, chances[members])
+        for labels in (self.pile.labels, self.pile.pseudo_labels):
+            pairs = np.unique(np.column_stack([labels, self.groups])[labels >= 0], axis=0)
+            classes, groups = np.unique(pairs[:, 0], return_counts=True)
+            reference = np.isin(labels[self.first_items], classes[groups > 1])
+            if reference.any():
+                break
+        return reference
+
+    # The partition.
 
     @cached_property
-    def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each pool's first image, each image's pool, and each pool's label."""
-        _, first, members = np.unique(self.pools, return_index=True, return_inverse=True)
-        labels = np.full(len(first), -1)
-        np.maximum.at(labels, members, self.pile.labels)
-        return first, members, labels
+    def _estimated(self) -> Partition:
+        if not self.known:
+            # It errs high, since merging in review is easier than splitting.
+            guess = round(math.sqrt(len(self.first_items) / 2))
+            return self._filled(min(max(2, guess), MOST_CLUSTERS_WITHOUT_LABELS), even=True)
+        found = self._found
+        if found.used > self.known and self._old_classes_are_even:
+            count = self._sizes(found.used)[0].even_count
+            is_near = count > self.known and abs(count - found.used) <= COUNT_DOUBT * count
+            if is_near and self._sizes(count)[0].unevenness(count - self.known) <= UNEVENNESS:
+                return self._filled(count, even=True)
+        return found
 
-    @property
-    def _most(self) -> int:
-        return math.ceil((1 + DOUBT) * self._census_count)
+    def _partition(self, count: int) -> Partition:
+        if not self.known or not self.can_count:
+            return self._filled(count, even=not self.known)
+        if count == self._estimated.used:
+            return self._estimated
+        new = count - self.known
+        with_labelled, in_pile = self._sizes(count)
+        tolerance = 2 * UNEVENNESS if self._old_classes_are_even else UNEVENNESS
+        if with_labelled.unevenness(new) <= tolerance:
+            return self._filled(count, even=True)
+        if self._estimated.even and self._estimated.used < count:
+            return self._estimated  # the count was a generous guess
+        if in_pile.unevenness(new) <= tolerance:
+            return self._filled(count, even=False)
+        return self.grown(self.new_classes(promised=True)[:new])
 
-    @property
-    def _census_count(self) -> int:
-        return max(self._census.estimate.classes, self._known)
+    @cached_property
+    def _found(self) -> Partition:
+        return self.grown(self.new_classes())
+
+    @cached_property
+    def _old_classes_are_even(self) -> bool:
+        """By the median, since some of them hold a new class that has not been found."""
+        sizes = np.bincount(self._found.clusters[self.pile.drawn], minlength=self.known)
+        return bool(median_abs_deviation(np.log1p(sizes[: self.known])) <= UNEVENNESS)
+
+    def grown(self, new_classes: list[NewClass]) -> Partition:
+        return self._settled(self.seeded(new_classes), self.known + len(new_classes))
+
+    def seeded(self, new_classes: list[NewClass]) -> Labels:
+        """[n] the old classes, and these new ones."""
+        clusters = self.old_classes[self.first_items]
+        for number, new in enumerate(new_classes, start=self.known):
+            clusters[new.members] = number
+        return clusters[self.pools]
+
+    def _filled(self, count: int, *, even: bool) -> Partition:
+        return self._settled(self.kmeans(count), count, even=even)
+
+    def _settled(self, start: Labels, count: int, *, even: bool = False) -> Partition:
+        labels = self.pile.pseudo_labels
+        fit = fit_discriminant(self.points, start, labels, self.pools, count, even=even)
+        return Partition(fit.clusters, count, even)
+
+    def _sizes(self, count: int) -> tuple[Sizes, Sizes]:
+        labels = self.pile.pseudo_labels
+        new = count - self.known
+        return estimate_sizes(
+            self.points, labels, self.pile.drawn, old=self.known, new=new, seed=self._seed
+        )

@@ -1,61 +1,95 @@
 """Linear discriminant analysis, fitted by EM on labelled and unlabelled images together.
 
-A few labels cannot say in which directions a class varies, but the pile can. Unlike k-means, a
-metric that has learnt those directions leaves a large class whole.
+A few labels cannot say in which directions a class varies, or how common it is, but the pile can.
+Each class is a Gaussian with its own mean and size, and all share one covariance.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from newkind.features.vectors import Affine, group_means, sums, unit
-from newkind.features.whitening import whitening_matrix
+from newkind.features.vectors import (
+    Affine,
+    Floats,
+    Groups,
+    Labels,
+    Points,
+    group_means,
+    one_hot,
+    unit,
+)
+from newkind.features.whitening import SHRINKAGE, whitening_matrix
 
 ROUNDS = 5
-TEMPERATURE, SINKHORN_STEPS = 0.05, 30
+TEMPERATURE = 0.04  # turns the scores into confidence, until held-out images say otherwise
+SINKHORN_STEPS = 30
+NO_CLASS = -2.0  # the bias of an empty cluster; every other score is higher
 
 
 class Discriminant(NamedTuple):
-    projection: Affine  # to the metric, where an image goes to the prototype at the least angle
-    prototypes: np.ndarray  # [K, E] unit length; zero for a cluster with no image
-    clusters: np.ndarray  # [n]
+    """An embedding is `unit(projection(point))`, and its scores `embedding @ means.T + biases`."""
+
+    projection: Affine
+    means: Floats  # [K, E] zero for an empty cluster
+    biases: Floats  # [K]
+    clusters: Labels  # [n] each point's best score
 
 
 def fit_discriminant(
-    points: np.ndarray,
-    clusters: np.ndarray,
-    labels: np.ndarray,
-    pools: np.ndarray,
+    points: Points,
+    clusters: Labels,
+    labels: Labels,
+    pools: Groups,
     count: int,
-    shrink: float,
     *,
     even: bool = False,
 ) -> Discriminant:
-    """Improve on `clusters`. Labelled points stay in their class; those of a pool move together.
+    """Improve on `clusters`. Labelled points stay in their class, and a pool moves as one.
 
-    If the classes are known to be `even`, the clusters that it is fitted to are kept so.
+    Args:
+        even: keep the clusters equally large.
     """
+    labelled = labels >= 0
+    used, start = np.unique(np.where(labelled, labels, clusters), return_inverse=True)
+    memberships = one_hot(start, len(used))
+    fixed = memberships[labelled]
     mean = points.mean(axis=0)
+    centred = points - mean
+    total_scatter = centred.T @ centred
+
     for _ in range(ROUNDS):
-        clusters = np.where(labels >= 0, labels, clusters)
-        residuals = points - group_means(points, clusters)
-        projection = Affine(mean, whitening_matrix(residuals.T @ residuals, shrinkage=shrink))
+        sizes = memberships.sum(axis=0) + 1e-6
+        centres = memberships.T @ centred / sizes[:, None]
+        scatter = total_scatter - (centres.T * sizes) @ centres
+        projection = Affine(mean, whitening_matrix(scatter, shrinkage=SHRINKAGE))
         embeddings = unit(projection(points))
-        prototypes = unit(sums(embeddings, clusters, count))
-        used = np.unique(clusters)
-        scores = group_means(embeddings, pools) @ prototypes[used].T
-        nearest = clusters = used[scores.argmax(axis=1)]
-        if even and (labels < 0).any():
-            given = np.bincount(labels[labels >= 0], minlength=count)[used]
-            room = np.maximum(len(points) / len(used) - given, 1)
-            clusters = used[(scores + _handicaps(scores[labels < 0], room)).argmax(axis=1)]
-    return Discriminant(projection, prototypes, nearest)
+
+        means = memberships.T @ embeddings / sizes[:, None]
+        squared_lengths = np.square(means).sum(axis=1)
+        variance = max(1 - np.average(squared_lengths, weights=sizes), 1e-3) / means.shape[1]
+        biases = variance * np.log(sizes / sizes.max()) - squared_lengths / 2
+        scores = group_means(embeddings, pools) @ means.T + biases
+
+        memberships = softmax(scores / variance, axis=1)
+        if even and not labelled.all():
+            room = np.maximum(len(points) / len(used) - fixed.sum(axis=0), 1)
+            memberships[~labelled] = _balanced(scores[~labelled], room)
+        memberships[labelled] = fixed
+
+    all_means = np.zeros((count, means.shape[1]), np.float32)
+    all_biases = np.full(count, NO_CLASS, np.float32)
+    all_means[used] = means
+    all_biases[used] = biases
+    return Discriminant(projection, all_means, all_biases, used[scores.argmax(axis=1)])
 
 
-def _handicaps(scores: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """[K] what to add to the scores [n, K] for clusters in these proportions (Sinkhorn-Knopp)."""
-    odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / TEMPERATURE)
-    sizes, factors = (room * len(scores) / room.sum()).astype(odds.dtype), np.ones_like(odds[0])
+def _balanced(scores: Floats, room: Floats) -> Floats:
+    """[n, K] memberships that fill the clusters in the proportions of `room` (Sinkhorn-Knopp)."""
+    odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / TEMPERATURE, dtype=float)
+    sizes = room * len(scores) / room.sum()
+    factors = np.ones(len(sizes))
     for _ in range(SINKHORN_STEPS):
-        factors = sizes / (1 / (odds @ factors) @ odds)
-    return TEMPERATURE * np.log(factors)
+        row_totals = odds @ factors
+        factors = sizes / ((1 / row_totals) @ odds)
+    return one_hot((odds * factors).argmax(axis=1), len(sizes))

@@ -15,6 +15,11 @@ def fit_ridge(
     return np.linalg.solve(_penalised(weighted.T @ points, alpha), weighted.T @ targets)
 
 
+def fit_kernel_ridge(kernel: Floats, targets: Floats, *, alpha: float) -> Floats:
+    """[n, C] the dual coefficients, given the points' kernel matrix [n, n]."""
+    return np.linalg.solve(_penalised(kernel, alpha), targets)
+
+
 def leave_group_out(
     points: Points,
     targets: Floats,

@@ -1,4 +1,7 @@
-"""How large the classes are and how uneven, from frozen features and the labelled images alone."""
+"""Whether all classes are about equally large, as in the papers' benchmarks.
+
+Equal sizes are strong knowledge: they give the number of classes, and keep like classes apart.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,42 +9,48 @@ from typing import NamedTuple
 import numpy as np
 
 from newkind.features.kmeans import kmeans
+from newkind.features.vectors import Floats, Labels, Mask, Points
 
-SPARE = 2  # centres for each new class; with only one, old classes take in those that got none
+CENTRES_A_CLASS = 2  # for each new class; with only one, old classes take in those that got none
 
 
 class Sizes(NamedTuple):
-    images: np.ndarray  # [K] in each class. The new ones share their total evenly.
-    known: int  # the first classes; the rest are new
-    unevenness: float  # about 0.1 for equal classes, and 0.5 for a tail of 10 to 1
+    """What labels pin down. k-means makes clusters of like size out of anything, so the new
+    clusters' own sizes would say little."""
+
+    old: Floats  # [C] the images in each old class
+    new: float  # the images in all new classes together
+
+    def unevenness(self, new_classes: int) -> float:
+        """About 0.1 for equal classes, and 0.5 for a tail of 10 to 1."""
+        mean_old = max(float(self.old.mean()), 1.0)
+        mean_new = self.new / new_classes if new_classes else mean_old
+        # Counts of equally common classes still vary, by as much as their mean.
+        spread = math.sqrt(max(float(self.old.var()) - mean_old, 0)) / mean_old
+        gap = math.log((mean_new + 1) / (mean_old + 1))
+        return math.hypot(spread, gap)
+
+    @property
+    def even_count(self) -> int:
+        """The number of classes, if the new ones are as large as the old."""
+        return len(self.old) + round(self.new / max(float(self.old.mean()), 1.0))
 
 
 def estimate_sizes(
-    features: np.ndarray,
-    labels: np.ndarray,
-    counted: np.ndarray,
-    *,
-    known: int,
-    classes: int,
-    seed: int,
-) -> Sizes:
-    """Measure the two things that labels pin down: each known class's size, and the new ones' sum.
-
-    k-means makes clusters of like size out of anything, so the new ones' own sizes say little.
+    points: Points, labels: Labels, counted: Mask, *, old: int, new: int, seed: int
+) -> tuple[Sizes, Sizes]:
+    """The sizes with the labelled images, and in the pile alone.
 
     Args:
-        features: [n, D], unit length.
-        labels: [n], below `known`; -1 for an unlabelled image.
-        counted: [n] booleans; false for an image that is there only to place its class.
-        classes: known and new together.
+        points: [n, D] unit length.
+        counted: [n] false for an image that is there only to place its class.
+        old, new: the numbers of classes.
     """
-    new = classes - known
-    clusters = kmeans(features, known + SPARE * new, labels=labels, seed=seed, starts=1).clusters
-    old = np.bincount(clusters[counted], minlength=known)[:known].astype(np.float32)
-    mean_old = max(float(old.mean()), 1.0)
-    mean_new = float(counted.sum() - old.sum()) / new if new else mean_old
+    count = old + CENTRES_A_CLASS * new
+    clusters = kmeans(points, count, labels=labels, seed=seed, starts=1).clusters
 
-    # Counts of equally common classes still vary, by as much as their mean.
-    spread = math.sqrt(max(float(old.var()) - mean_old, 0)) / mean_old
-    gap = abs(math.log((mean_new + 1) / (mean_old + 1)))
-    return Sizes(np.append(old, np.full(new, mean_new, np.float32)), known, math.hypot(spread, gap))
+    def among(chosen: Mask) -> Sizes:
+        sizes = np.bincount(clusters[chosen], minlength=count).astype(np.float32)
+        return Sizes(sizes[:old], float(sizes[old:].sum()))
+
+    return among(counted), among(counted & (labels < 0))

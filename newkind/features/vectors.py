@@ -65,3 +65,11 @@ def one_hot(labels: Labels, classes: int) -> Floats:
     targets = np.zeros((len(labels), classes), np.float32)
     targets[np.arange(len(labels)), labels] = 1
     return targets
+
+
+def rank_within(labels: Labels) -> Indices:
+    """[n] how many earlier items have the same label."""
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty(len(labels), np.intp)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks

@@ -25,7 +25,9 @@ def find_candidates(results: Results) -> list[np.ndarray]:
         kept = chance < shares[(block.images["label"] >= 0).astype(int)]
         parts.append((block.images[kept], block.embeddings[kept], block.groups[kept]))
     images, points, groups = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return [images["row"][found] for found in rank_candidates(points, images["label"], groups)]
+    clusters = results.scores(points).argmax(axis=1)
+    candidates = rank_candidates(points, images["label"], groups, clusters)
+    return [images["row"][members] for members in candidates]
 
 
 def write_candidates(results: Results) -> None:

@@ -62,7 +62,7 @@ def _look_like_bursts(dataset: Dataset, groups: np.ndarray) -> bool:
         return False
     rows = np.concatenate([pile[groups[pile] == name][:CHECKED_FRAMES] for name in several])
     shrink = Preprocessing(size=THUMBNAIL, levels=dataset.manifest.levels).prepare
-    pixels = np.stack([shrink(dataset.read(row)).ravel() for row in rows.tolist()])
+    pixels = np.stack([shrink(dataset.read(row), allow_partial=True).ravel() for row in rows.tolist()])
     points = unit(pixels - pixels.mean(axis=0))
     closest = rows[knn_within(points, 1).indices[:, 0]]
     return bool((groups[closest] == groups[rows]).mean() > 0.5)
@@ -92,8 +92,7 @@ def _times(dataset: Dataset) -> np.ndarray:
 
 
 def _copies(dataset: Dataset) -> np.ndarray:
-    hashes = read_details(dataset).hashes
-    return np.unique(np.where(hashes > 0, hashes, dataset.digests), return_inverse=True)[1]
+    return read_details(dataset).copies
 
 
 def _first_rows(keys: np.ndarray) -> np.ndarray:

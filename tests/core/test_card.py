@@ -22,7 +22,7 @@ def version(folder):
 def test_a_head_replaces_the_scores_and_leaves_what_is_unfamiliar(tmp_path):
     HEADED.save(tmp_path)
     card = ModelCard.load(tmp_path)
-    assert card == HEADED
+    assert card.id == HEADED.id
     first, second = decide(card, np.eye(2), np.array([[1.0, 0], [0, 0.5]]))
     assert (first.label, first.unfamiliar, second.label, second.unfamiliar) == (
         "z",

@@ -3,7 +3,8 @@ import pytest
 
 from newkind.core.answers import decide
 from newkind.core.card import ModelCard
-from newkind.core.familiarity import Familiarity
+from newkind.core.familiarity import Novelty
+from newkind.features.unknown import fit_novelty_detector
 from tests.core.test_answers import card_of
 
 CENTRES = np.eye(4, 32)
@@ -19,13 +20,20 @@ def draw(classes, seed, frames=1):
 
 @pytest.mark.parametrize("frames", [1, 6])
 def test_the_bar_holds_for_fresh_images_and_catches_another_class(frames, tmp_path):
-    groups = np.arange(450).repeat(frames)
-    fitted = Familiarity.fit(draw(np.arange(450) % 3, 0, frames), groups, groups >= 0, 0.05)
-    card_of("a", familiarity=fitted).save(tmp_path)
+    groups = np.arange(900).repeat(frames)
+    clusters = groups % 3
+    labels = np.where((groups < 90) & (clusters < 2), clusters, -1)  # the third is a new cluster
+    points = draw(np.arange(900) % 3, 0, frames)
+    detector = fit_novelty_detector(points, labels, clusters, groups, seed=0)
+    card_of("a", novelty=Novelty.of(detector)).save(tmp_path)
+    card = ModelCard.load(tmp_path)
+    assert card.model_dump()["format_version"] == 3
 
-    def share(embeddings):
-        answers = decide(ModelCard.load(tmp_path), embeddings, np.zeros((len(embeddings), 1)))
-        return np.mean([answer.unfamiliar for answer in answers])
-
-    assert 0.03 < share(draw(np.arange(3000) % 3, 1)) < 0.08
-    assert share(draw(np.full(100, 3), 2)) == 1
+    fresh, strange = (
+        decide(card, embeddings, np.zeros((len(embeddings), 1)))
+        for embeddings in (draw(np.arange(3000) % 3, 1), draw(np.full(100, 3), 2))
+    )
+    assert 0.03 < np.mean([answer.unfamiliar for answer in fresh]) < 0.08
+    assert np.mean([answer.unfamiliar for answer in strange]) > 0.95
+    assert np.median([answer.confidence for answer in fresh]) > 0.9
+    assert np.median([answer.confidence for answer in strange]) < 0.5

@@ -25,7 +25,7 @@ def sample_of(features, labels, groups=None, held_out=None):
 
 def clustering(features, labels, groups=None, held_out=None, find_bursts=True):
     sample = sample_of(features, labels, groups, held_out)
-    return FrozenClustering(sample, (), find_bursts=find_bursts, chance_unevenness=0.2, seed=0)
+    return FrozenClustering(sample, (), find_bursts=find_bursts, seed=0)
 
 
 def few_labels(sizes, old, each=12, **more):

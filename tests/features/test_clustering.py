@@ -3,16 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from newkind.features import count as count_module
 from newkind.runs.accuracy import matched
 from newkind.trainer.prepare.frozen import FrozenClustering
 from tests.features.samples import bursts, clustering, few_labels, sample_of
 from tests.runs.synthetic import blobs
-
-
-@pytest.fixture(autouse=True)
-def fewer_trees(monkeypatch):
-    monkeypatch.setattr(count_module, "TREES", 5)
 
 
 def test_a_large_class_with_few_labels_stays_whole():
@@ -33,8 +27,8 @@ def test_twice_the_true_count_leaves_the_spare_clusters_empty(sizes):
 def test_bursts_are_not_counted_as_classes(marked):
     features, labels, _, groups = bursts(*blobs([30] * 5, old=3, noise=1))
     found = clustering(features, labels, groups if marked else None, find_bursts=not marked)
-    assert found.count().classes == 5 and found.pooled
-    assert clustering(features, labels, find_bursts=False).count().classes > 10
+    assert found.count() == 5 and found.pooled
+    assert clustering(features, labels, find_bursts=False).count() > 10
 
 
 def test_tiny_classes_are_not_taken_for_bursts():
@@ -51,7 +45,7 @@ def test_groups_of_mixed_classes_are_not_assigned_as_one():
 def test_with_no_label_the_count_errs_high_and_the_clusters_are_pure():
     features, labels, truth = blobs([50] * 4, old=0)
     found = clustering(features, labels)
-    clusters = found.partition(count := found.count().classes).clusters
+    clusters = found.partition(count := found.count()).clusters
     assert count == 10 and all(len(set(truth[clusters == c])) == 1 for c in set(clusters))
 
 
@@ -59,7 +53,7 @@ def test_with_no_label_the_count_errs_high_and_the_clusters_are_pure():
 def test_identical_images_are_sorted_somehow(images):
     labels = np.array([0, 0] + [-1] * (images - 2))
     found = clustering(np.ones((images, 4)), labels)
-    assert found.count().classes == 1 and np.isfinite(found.points).all()
+    assert found.count() == 1 and np.isfinite(found.points).all()
     assert set(found.partition(2).clusters) <= {0, 1}
 
 
@@ -67,7 +61,7 @@ def test_classes_that_an_earlier_round_split_hide_no_new_one():
     features, labels, truth = blobs([60] * 6, old=2)
     halves = 2 * truth - 2 + np.arange(len(truth)) % 2  # classes 2 and 3 were clusters 2 to 5
     sample = replace(sample_of(features, labels), hints=np.where(truth // 2 == 1, halves, labels))
-    frozen = FrozenClustering(sample, (), find_bursts=False, chance_unevenness=0.2, seed=0)
-    assert frozen.count().classes == 6 + 2
+    frozen = FrozenClustering(sample, (), find_bursts=False, seed=0)
+    assert frozen.count() == 6 + 2
     clusters = frozen.partition(8).clusters
     assert sorted(tuple(set(truth[clusters == new])) for new in (6, 7)) == [(4,), (5,)]

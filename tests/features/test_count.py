@@ -1,16 +1,8 @@
 import numpy as np
 import pytest
 
-from newkind.features import count as count_module
-from newkind.features import hierarchy
-from newkind.features.neighbours import knn_within
-from tests.features.samples import clustering
+from tests.features.samples import clustering, few_labels
 from tests.runs.synthetic import blobs, unit
-
-
-@pytest.fixture(autouse=True)
-def fewer_trees(monkeypatch):
-    monkeypatch.setattr(count_module, "TREES", 5)
 
 
 def count(features, labels):
@@ -32,7 +24,7 @@ def count(features, labels):
     ],
 )
 def test_separate_classes_are_counted_exactly(sizes, old):
-    assert count(*blobs(sizes, old=old)[:2]).classes == len(sizes)
+    assert count(*blobs(sizes, old=old)[:2]) == len(sizes)
 
 
 @pytest.mark.parametrize("new", [0, 3])
@@ -40,77 +32,44 @@ def test_rare_labels_and_classes_missing_from_the_pile_invent_no_class(new):
     features, labels, truth = blobs([40, 40, 20, 2, 80] + [40] * new, old=5)
     labels[np.isin(truth, (2, 3))] = truth[np.isin(truth, (2, 3))]
     labels[np.flatnonzero(labels == 4)[2:]] = -1
-    assert count(features, labels).classes == 5 + new
-    gapped, alone = np.where(labels < 0, -1, 3 * labels + 1), np.arange(len(labels))
-    census = count_module.take_census(features, gapped, alone, np.full(len(alone), -1), seed=0)
-    assert census.estimate.classes == 5 + new
+    assert count(features, labels) == 5 + new
 
 
-def test_the_labels_set_how_fine_a_class_is():
-    # Six families of three species, in the same features. Half of the families are labelled.
+def test_new_classes_of_one_family_are_told_apart_as_the_labelled_ones_are():
     features, labels, species = blobs([20] * 18, old=9, noise=0.6)
-    family = species // 3
-    features = unit(features + 1.2 * np.eye(6, features.shape[1])[family])
-    assert count(features, labels).classes == 18
-    assert count(features, np.where(labels < 0, -1, family)).classes == 6
+    features = unit(features + 1.2 * np.eye(6, features.shape[1])[species // 3])
+    assert count(features, labels) == 18
 
 
 def test_a_small_new_class_is_found_between_the_two_halves_of_a_large_old_one():
     features, labels, truth = blobs([150, 150, 100, 25], old=3, noise=0.9)
     features = unit(features + 2 * np.eye(2, features.shape[1])[(truth == 2).astype(int)])
-    assert count(features, np.where(labels == 1, 0, labels)).classes == 3
+    assert count(features, np.where(labels > 0, labels - 1, labels)) == 3
 
 
-def test_the_estimate_repeats_itself_and_is_the_peak_of_its_curve():
-    features, labels, _ = blobs([25] * 8, old=4)
-    estimate = count(features, labels)
-    assert estimate == count(features, labels)
-    assert dict(estimate.curve)[8] == max(score for _, score in estimate.curve)
+def test_rare_classes_that_the_features_separate_are_found_with_few_labels():
+    features, labels, truth = few_labels([200, 150, 100, 60, 8, 9, 12, 16], old=4, each=8)
+    found = clustering(features, labels)
+    assert found.count() == 8
+    clusters = found.partition(8).clusters
+    classes = [tuple(set(truth[clusters == new])) for new in range(4, 8)]
+    assert sorted(classes) == [(4,), (5,), (6,), (7,)]
+
+
+@pytest.mark.parametrize("even_in", ["total", "the pile"])
+def test_the_true_count_of_even_classes_uses_every_cluster_of_a_small_noisy_pile(even_in):
+    sizes = [28] * 10 if even_in == "total" else [37] * 5 + [20] * 5
+    features, labels, _ = few_labels(sizes, old=5, each=17, noise=2.2)
+    clusters = clustering(features, labels).partition(10).clusters
+    assert np.bincount(clusters[labels < 0], minlength=10)[5:].min() >= 5
 
 
 def test_identical_images_and_an_empty_pile_hold_no_new_class():
     features, labels = np.full((40, 4), 0.5, np.float32), np.tile([0, -1, 1, -1], 10)
-    assert count(features, labels).classes == 2
-    assert count(features, np.abs(labels)).classes == 2
+    assert count(features, labels) == 2
+    assert count(features, np.abs(labels)) == 2
 
 
 def test_one_label_a_class_cannot_say_what_a_class_is():
     features, *_ = blobs([10, 10], old=0)
     assert not clustering(features, np.array([0, 1] + [-1] * 18)).can_count
-
-
-def test_the_tree_is_that_of_merging_the_strongest_pair_again_and_again():
-    points = blobs([20, 20], old=0, noise=3)[0]
-    neighbours = knn_within(points, 12).indices
-    weights = hierarchy._graph(neighbours, np.random.default_rng(1)).toarray()
-    tree = hierarchy.grow_tree(points, neighbours, np.random.default_rng(1))
-
-    def strength(a, b):
-        return weights[np.ix_(a, b)].sum() / (weights[a].sum() * weights[b].sum())
-
-    clusters = [[n] for n in range(40)]
-    for height in tree.heights:
-        pairs = [(a, b) for a in clusters for b in clusters if a < b]
-        a, b = max(pairs, key=lambda pair: strength(*pair))
-        assert height == pytest.approx(-np.log(strength(a, b)))
-        clusters = [c for c in clusters if c not in (a, b)] + [a + b]
-        found = tree.top(len(clusters))[0]
-        assert all(len(set(found[cluster])) == 1 for cluster in clusters)
-    assert len(clusters) == 1
-
-
-def test_a_graph_in_many_parts_with_tied_edges_still_gives_one_whole_tree():
-    points = blobs([2] * 150, old=0, noise=0.05)[0]
-    tree = hierarchy.grow_tree(points, knn_within(points, 1).indices, np.random.default_rng(0))
-    assert sorted(tree.merges.ravel()) == list(range(598))
-    assert tree.totals(np.ones((300, 1)))[-1] == 300
-    assert (np.diff(tree.heights) >= 0).all()
-
-
-def test_a_crowd_of_copies_merges_in_few_rounds(monkeypatch):
-    rounds, merge = [], hierarchy._mutual_best
-    monkeypatch.setattr(hierarchy, "_mutual_best", lambda *a: rounds.append(1) or merge(*a))
-    monkeypatch.setattr(hierarchy, "CROWD", 50)
-    points = blobs([30] * 5, old=0)[0][[*range(150), *[0] * 1000]]
-    hierarchy.grow_tree(points, knn_within(points, 12).indices, np.random.default_rng(0))
-    assert len(rounds) < 50

@@ -11,11 +11,12 @@ from tests.runs.synthetic import blobs, unit
 def estimate(sizes, classes):
     features, labels, _ = blobs(sizes, old=4)
     every = np.ones(len(labels), bool)
-    return estimate_sizes(features, labels, every, known=4, classes=classes, seed=0)
+    return estimate_sizes(features, labels, every, old=4, new=classes - 4, seed=0)[0]
 
 
 def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
-    assert estimate([100, 60, 30, 10, 70, 10], 6).images.tolist() == [100, 60, 30, 10, 40, 40]
+    old, new = estimate([100, 60, 30, 10, 70, 10], 6)
+    assert (old.tolist(), new) == ([100, 60, 30, 10], 80)
 
 
 @pytest.mark.parametrize(
@@ -30,13 +31,13 @@ def test_old_classes_get_their_sizes_and_new_ones_share_the_rest():
     ],
 )
 def test_unevenness(sizes, classes, unevenness):
-    assert estimate(sizes, classes).unevenness == pytest.approx(unevenness, abs=0.03)
+    assert estimate(sizes, classes).unevenness(classes - 4) == pytest.approx(unevenness, abs=0.03)
 
 
 def test_labelled_images_added_to_a_sample_do_not_make_it_uneven():
     features, labels, _ = blobs([100] * 4 + [50] * 4, old=4)
-    sizes = estimate_sizes(features, labels, labels < 0, known=4, classes=8, seed=0)
-    assert sizes.images.tolist() == [50] * 8 and sizes.unevenness == 0
+    sizes = estimate_sizes(features, labels, labels < 0, old=4, new=4, seed=0)[0]
+    assert sizes.even_count == 8 and sizes.unevenness(4) == 0
 
 
 def test_whitening_finds_classes_under_a_nuisance_that_all_share():

@@ -1,71 +1,88 @@
 """What a score means, learnt from the run's images without the truth of unlabelled ones."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from newkind.core.card import Calibration
-from newkind.core.familiarity import DENSITY_NEIGHBOURS, Familiarity
+from newkind.core.familiarity import Novelty
 from newkind.features.temperature import fit_temperature
+from newkind.features.unknown import UNFAMILIAR_SHARE, fit_novelty_detector
+from newkind.features.vectors import Affine, Groups, Labels, Points
 from newkind.runs.results import Results
-from newkind.trainer.finish.carried import read_carried
 
-UNFAMILIAR_SHARE = 0.05
-MIN_POINTS, MAX_POINTS = 4096, 32_768  # the embeddings that a model keeps, to know what is familiar
-POINTS_A_CLUSTER = 20
+SAMPLE_IMAGES = 10_000  # of the pile, and as many labelled ones
+MOST_CLUSTERS = 1024  # with more, the novelty detector would be too large and slow to serve
+GOLDEN_RATIO = 0.6180339887498949  # its multiples spread any run of numbers evenly
+
+
+class _Sample(NamedTuple):
+    embeddings: Points
+    labels: Labels
+    groups: Groups
 
 
 def calibrate(results: Results) -> Calibration:
-    """Fit the temperature on the held-out images, and the rest on all that had no label.
+    """Fit the temperature on the held-out images, and the rest on all that had no label."""
+    held_scores = []
+    held_labels = []
+    best_scores = []
+    sizes = np.zeros(len(results.prototypes))
+    for block in results.blocks(earlier=True):
+        images = block.images
+        scores = results.scores(block.embeddings)
+        held_out = images["held_out"] & ~_in_test_set(results, images)
+        held_scores.append(scores[held_out])
+        held_labels.append(images["label"][held_out])
+        unlabelled = scores[(images["label"] < 0) | images["held_out"]]
+        best_scores.append(unlabelled.max(axis=1))
+        sizes += np.bincount(unlabelled.argmax(axis=1), minlength=len(sizes))
 
-    Images trained on with their labels lie closer together than later ones will.
-    """
-    prototypes = results.prototypes
-    best, nearest, held_scores, held_labels = [], [], [], []
-    for block in results.blocks():
-        held_out = block.images["held_out"]
-        held_scores.append(block.embeddings[held_out] @ prototypes.T)
-        held_labels.append(block.images["label"][held_out])
-    for embeddings, _, unlabelled in _images(results):
-        scores = embeddings[unlabelled] @ prototypes.T
-        best.append(scores.max(axis=1))
-        nearest.append(scores.argmax(axis=1))
-    scores, labels = np.concatenate(held_scores), np.concatenate(held_labels)
-    counts = np.bincount(np.concatenate(nearest), minlength=len(prototypes))
-    familiarity = _familiarity(results)
-    bar = round(float(np.quantile(np.concatenate(best), UNFAMILIAR_SHARE)), 5)
+    labels = np.concatenate(held_labels)
+    prior = results.summary.temperature
+    temperature = fit_temperature(np.concatenate(held_scores), labels, prior=prior)
+    novelty = _novelty(results) if len(sizes) <= MOST_CLUSTERS else None
+    bar = round(float(np.quantile(np.concatenate(best_scores), UNFAMILIAR_SHARE)), 5)
     return Calibration(
-        temperature=round(fit_temperature(scores, labels, prior=results.summary.temperature), 4),
+        temperature=round(temperature, 4),
         held_out_images=len(labels),
-        familiar_above=() if familiarity else (bar,) * len(prototypes),
-        cluster_mix=tuple((counts / counts.sum()).round(7)),
-        familiarity=familiarity,
+        familiar_above=() if novelty else (bar,) * len(sizes),
+        cluster_mix=tuple((sizes / sizes.sum()).round(7)),
+        novelty=novelty,
     )
 
 
-def _familiarity(results: Results) -> Familiarity | None:
-    """From a random sample of the images. None where the best score must do instead."""
-    size = max(MIN_POINTS, POINTS_A_CLUSTER * len(results.prototypes))
-    # The first release did not find bursts, whose frames would vouch for each other.
-    if size > MAX_POINTS or results.summary.format_version == 1:
+def _novelty(results: Results) -> Novelty | None:
+    """It reads the embedding's frozen part alone, since training has fitted the rest to these very
+    images, and fresh ones would look strange."""
+    embeddings, labels, groups = _sample(results)
+    readout = results.readout
+    axes = np.eye(embeddings.shape[1], dtype=np.float32)
+    if readout is not None and readout.frozen_axes is not None:
+        axes = readout.frozen_axes
+    clusters = results.scores(embeddings).argmax(axis=1)
+    detector = fit_novelty_detector(embeddings @ axes, labels, clusters, groups, seed=0)
+    if detector is None:
         return None
-    random, sample = np.random.default_rng(0), list[np.ndarray]()
-    for block in _images(results):
-        columns = [random.random(len(block[0])), *block]
-        if sample:
-            columns = [np.concatenate(pair) for pair in zip(sample, columns, strict=True)]
-        lowest = np.argsort(columns[0])[:size]
-        sample = [column[lowest] for column in columns]
-    _, points, groups, unlabelled = sample
-    largest_group = np.unique(groups, return_counts=True)[1].max()
-    if len(points) - largest_group < DENSITY_NEIGHBOURS or not unlabelled.any():
-        return None
-    return Familiarity.fit(points, groups, unlabelled, UNFAMILIAR_SHARE)
+    mean, matrix = detector.classifier.metric
+    metric = Affine(mean @ np.linalg.pinv(axes), axes).then(matrix)
+    return Novelty.of(detector._replace(classifier=detector.classifier._replace(metric=metric)))
 
 
-def _images(results: Results) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Blocks of embeddings, their groups, and whether each was trained on without a label."""
-    for block in results.blocks():
-        yield block.embeddings, block.groups, (block.images["label"] < 0) | block.images["held_out"]
-    for embeddings, groups in read_carried(results):
-        yield embeddings, groups, np.ones(len(groups), bool)
+def _in_test_set(results: Results, images: np.ndarray) -> np.ndarray:
+    return np.isin(images["digest"], np.fromiter(results.test_digests, np.uint64))
+
+
+def _sample(results: Results) -> _Sample:
+    """Whole groups, in a random order that does not depend on the number of ranks."""
+    parts = []
+    for block in results.blocks(earlier=True):
+        kept = ~_in_test_set(results, block.images)
+        parts.append((block.images[kept], block.embeddings[kept], block.groups[kept]))
+        images, embeddings, groups = (np.concatenate(column) for column in zip(*parts, strict=True))
+        shuffled = np.lexsort((images["row"], (groups * GOLDEN_RATIO) % 1))
+        in_pile = images["label"][shuffled] < 0
+        rows = np.concatenate([shuffled[part][:SAMPLE_IMAGES] for part in (in_pile, ~in_pile)])
+        parts = [(images[rows], embeddings[rows], groups[rows])]
+    images, embeddings, groups = parts[0]
+    return _Sample(embeddings, images["label"], groups)

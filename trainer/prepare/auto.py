@@ -36,7 +36,6 @@ VIEWS = 4
 COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step
 SMALL_WIDTH = 384
 PAPER_HIDDEN = 2048
-SCORE_NAME = "fit of the clusters to the labels"
 MAX_WORKERS = 16
 MOST_GUESSED = 2_000_000  # images; finding groups takes each rank 220 MB a million
 
@@ -136,9 +135,9 @@ def count_classes(
             "(model.classes in a config)."
         )
     count = world.wait_for_main(frozen.count)
-    new = max(0, count.classes - len(data.known))
+    new = max(0, count - len(data.known))
     log.info("Estimated %d classes, old and new together.", data.known_classes + new)
-    return ClassCount(classes=data.known_classes + new, score_name=SCORE_NAME, curve=count.curve)
+    return ClassCount(classes=data.known_classes + new, score_name="", curve=())
 
 
 def resolve(

@@ -3,8 +3,6 @@
 from newkind.features.clustering import Clustering, Pile
 from newkind.trainer.prepare.sample import Sample
 
-CHANCE_UNEVENNESS = 0.2  # up to this unevenness, classes count as equally large
-
 
 class FrozenClustering(Clustering):
     """Nothing is computed until it is asked for, and only the main rank asks."""
@@ -15,13 +13,12 @@ class FrozenClustering(Clustering):
         middle_blocks: tuple[int, ...],
         *,
         find_bursts: bool,
-        chance_unevenness: float = CHANCE_UNEVENNESS,
         seed: int,
     ) -> None:
         features = sample.features(middle_blocks)
-        pile = Pile(features, sample.labels, sample.hints, sample.groups, sample.drawn)
-        super().__init__(
-            pile, find_bursts=find_bursts, chance_unevenness=chance_unevenness, seed=seed
+        pile = Pile(
+            features, sample.labels, sample.hints, sample.groups, sample.drawn, sample.shares_frame
         )
+        super().__init__(pile, find_bursts=find_bursts, seed=seed)
         self.sample = sample
         self.middle_blocks = middle_blocks

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from newkind.features.vectors import standardised
+from newkind.datasets.details import read_details
+from newkind.features.vectors import rank_within, standardised
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.data.feed import Feed
 from newkind.trainer.model.backbone import Tail
@@ -27,6 +28,7 @@ class Sample:
     held_out: np.ndarray  # [n] the hidden labels, or -1
     groups: np.ndarray  # [n]
     drawn: np.ndarray  # [n] booleans; false for an image that is there only to place its class
+    shares_frame: np.ndarray | None = None  # [n] true for a box in an image that has other boxes
 
     def columns(self, middle_blocks: tuple[int, ...]) -> list[int]:
         return [0, *(1 + self.middle_blocks.index(block) for block in middle_blocks)]
@@ -39,11 +41,9 @@ class Sample:
 def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: World) -> Sample:
     """All ranks call this together, before the tail has trained."""
     shuffled = np.random.default_rng(seed).permutation(data.rows)
-    by_class = shuffled[np.argsort(data.hints[shuffled], kind="stable")]
-    hints = data.hints[by_class]
-    place_in_class = np.arange(len(hints)) - np.searchsorted(hints, hints)
+    place_in_class = rank_within(data.hints[shuffled])
     drawn = shuffled[:SAMPLE_IMAGES]
-    rows = np.union1d(drawn, by_class[place_in_class < SAMPLE_A_CLASS])
+    rows = np.union1d(drawn, shuffled[place_in_class < SAMPLE_A_CLASS])
 
     own = np.intersect1d(feed.rows, rows)
     blocks = map_tokens(
@@ -64,4 +64,11 @@ def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: Wor
         held_out=np.where(told < 0, given, -1),
         groups=data.group_of(rows),
         drawn=np.isin(rows, drawn),
+        shares_frame=None if data.groups is None else _shares_frame(data, rows),
     )
+
+
+def _shares_frame(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    frames = read_details(data.dataset).frames
+    numbers, boxes = np.unique(frames[frames >= 0], return_counts=True)
+    return np.isin(rows, np.flatnonzero(np.isin(frames, numbers[boxes > 1])))

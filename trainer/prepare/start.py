@@ -34,7 +34,7 @@ def first_prototypes(
         if objective.is_anchored:
             clusters = frozen.partition(count).clusters
         else:
-            clusters = frozen.kmeans(frozen.points, count)
+            clusters = frozen.kmeans(count)
         centres = unit(sums(tokens, clusters, used))
         # What all centres share would make every score high. The speck of noise keeps
         # centres that coincide, as identical images give, from ending at zero.
@@ -48,8 +48,6 @@ def anchored_sizes(frozen: FrozenClustering, count: int) -> Tensor:
     sizes = np.bincount(clusters[frozen.sample.drawn], minlength=used).astype(np.float32)
     if even:
         sizes[:] = sizes.mean()
-    else:
-        log.info("The classes look unequal, so each cluster keeps the size that it starts with.")
     if used < count:
         log.warning(
             "The labels support %d classes, so %d of the %d clusters stay empty. Rarer classes may "

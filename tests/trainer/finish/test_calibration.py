@@ -3,7 +3,6 @@ import pytest
 
 from newkind.core.answers import probabilities
 from newkind.features.temperature import fit_temperature
-from newkind.trainer.finish import carried
 from newkind.trainer.finish.calibration import calibrate
 from tests.serving.models import write_results
 
@@ -34,28 +33,19 @@ def test_images_trained_on_with_their_labels_are_left_out(tmp_path):
     assert calibration.cluster_mix == (0.75, 0.25)
 
 
-def test_with_too_many_clusters_for_neighbours_the_best_score_decides(tmp_path, monkeypatch):
-    monkeypatch.setattr("newkind.trainer.finish.calibration.MAX_POINTS", 10)
+def test_with_too_many_clusters_for_a_detector_the_best_score_decides(tmp_path, monkeypatch):
+    monkeypatch.setattr("newkind.trainer.finish.calibration.MOST_CLUSTERS", 1)
     angles = np.linspace(0, 0.5, 100)
     embeddings = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     results = write_results(tmp_path, embeddings, np.eye(2, dtype=np.float32), -1, False)
     assert (embeddings.max(axis=1) < calibrate(results).familiar_above[0]).sum() == 5
 
 
-def test_a_large_run_keeps_a_fair_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("newkind.trainer.finish.calibration.MIN_POINTS", 200)
+def test_a_large_run_is_calibrated_on_a_sample_of_all_its_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("newkind.trainer.finish.calibration.SAMPLE_IMAGES", 200)
     monkeypatch.setattr("newkind.runs.results.BLOCK_ROWS", 300)
-    axes = np.eye(2, dtype=np.float32)
-    results = write_results(tmp_path, axes.repeat([1500, 500], axis=0), axes, -1, False)
-    points = calibrate(results).familiarity.arrays["points"]
-    assert len(points) == 200 and points[:, 1].mean() == pytest.approx(0.25, abs=0.07)
-
-
-def test_a_round_counts_the_images_that_it_brought_along(tmp_path):
-    axes = np.eye(2, dtype=np.float32)
-    second = write_results(tmp_path / "second", axes[[1] * 30], axes, -1, False)
-    assert calibrate(second).cluster_mix == (0, 1)
-    carried.write_carried(second.run, 0, axes[[0] * 10], np.arange(30, 40))
-    calibration = calibrate(second)
-    assert calibration.cluster_mix == (0.25, 0.75)
-    assert calibration.familiarity.distances(axes).tolist() == [0, 0]
+    axes = np.eye(3, dtype=np.float32)
+    results = write_results(tmp_path, axes.repeat([1500, 500, 0], axis=0), axes[:2], -1, False)
+    novelty = calibrate(results).novelty
+    assert novelty.arrays["weights"].shape == (24, 2)
+    assert (novelty.detector.familiarity(axes) < novelty.bar - 0.01).tolist() == [0, 0, 1]
