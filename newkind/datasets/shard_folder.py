@@ -41,7 +41,7 @@ _PARTIAL_NAME = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(PARTIAL_SUFFIX)}")
 
 
 def require_writable(
-    out: str, inputs: overwrite.Inputs = (), tables: Mapping[str, Sequence[str]] | None = None
+    out: str, inputs: overwrite.InputPaths = (), tables: Mapping[str, Sequence[str]] | None = None
 ) -> None:
     """Stop before any work if another program's file, or an input, is where we would write.
 
@@ -65,7 +65,7 @@ def require_writable(
         overwrite.require_all_replaceable(Path(out, folder), {})
 
 
-def require_own_shards(out: str, inputs: overwrite.Inputs = ()) -> None:
+def require_own_shards(out: str, inputs: overwrite.InputPaths = ()) -> None:
     """`pack` also replaces and deletes tar files. `index` never does."""
     listed: set[str] = set()
     with suppress(NoShards):
