@@ -14,13 +14,13 @@ from newkind.core.errors import UserError
 Recogniser = Callable[[Path], bool]
 """Says whether newkind wrote the file or folder at a path that exists."""
 
-InputPaths = Iterable[str | Path | None]
+Inputs = Iterable[str | Path | None]
 
 _HEAD_BYTES = 64 * 1024
 _ADVICE = "Move it away, or choose another place for the output."
 
 
-def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: InputPaths = ()) -> None:
+def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: Inputs = ()) -> None:
     """Stop unless `path` is free, or holds our own output and none of `inputs`.
 
     Args:
@@ -46,7 +46,7 @@ def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: InputPaths =
 
 
 def require_all_replaceable(
-    folder: Path, outputs: Mapping[str, Recogniser], *, inputs: InputPaths = ()
+    folder: Path, outputs: Mapping[str, Recogniser], *, inputs: Inputs = ()
 ) -> None:
     """The same for a command that writes several things into a folder, which may hold others.
 
