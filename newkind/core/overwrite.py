@@ -14,13 +14,13 @@ from newkind.core.errors import UserError
 Recogniser = Callable[[Path], bool]
 """Says whether newkind wrote the file or folder at a path that exists."""
 
-Inputs = Iterable[str | Path | None]
+InputPaths = Iterable[str | Path | None]
 
 _HEAD_BYTES = 64 * 1024
 _ADVICE = "Move it away, or choose another place for the output."
 
 
-def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: Inputs = ()) -> None:
+def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: InputPaths = ()) -> None:
     """Stop unless `path` is free, or holds our own output and none of `inputs`.
 
     Args:
@@ -46,7 +46,7 @@ def require_replaceable(path: Path, is_ours: Recogniser, *, inputs: Inputs = ())
 
 
 def require_all_replaceable(
-    folder: Path, outputs: Mapping[str, Recogniser], *, inputs: Inputs = ()
+    folder: Path, outputs: Mapping[str, Recogniser], *, inputs: InputPaths = ()
 ) -> None:
     """The same for a command that writes several things into a folder, which may hold others.
 

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from newkind.core.atomic import PARTIAL_SUFFIX, write_text
 from newkind.core.cache_folder import cache_root
 from newkind.core.errors import UserError
-from newkind.core.overwrite import Inputs, require_replaceable
+from newkind.core.overwrite import InputPaths, require_replaceable
 
 _ASIDE = f".sorting{PARTIAL_SUFFIX}"
 MAX_NAME_BYTES = 200  # most file systems allow 255, and a number may be added
@@ -24,7 +24,7 @@ _FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f\ud800-\udfff]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)", re.IGNORECASE)
 
 
-def require_fillable(out: Path, maker: str, *, inputs: Inputs = ()) -> None:
+def require_fillable(out: Path, maker: str, *, inputs: InputPaths = ()) -> None:
     """Stop unless `out` is new, empty, or an export by `maker` that nobody has changed since.
 
     A person who moves a file to another class folder has made a label, which must not be lost.
