@@ -1,52 +1,54 @@
-"""`discover` with its defaults and no class count, on piles as users have them.
+"""`discover` with its defaults and no class count, through to the served model.
 
-    python -m benchmarks.real_piles DATA/plankton DATA/signs DATA/blood
+    python -m benchmarks.real_piles DATA/plankton DATA/signs DATA/blood DATA/fish DATA/grocery
 
-Each folder holds labelled/, unlabelled/ and truth.csv. The truth only scores the finished run.
+Each folder holds labelled/, unlabelled/, test/ and truth.csv. The truth only scores the run.
 """
 
 import argparse
-from collections import Counter
+import json
 from pathlib import Path
+
+import numpy as np
 
 import newkind
 from benchmarks.machine import describe
+from benchmarks.pile_scores import score_pile
 from newkind.core.tables import read_table
-from newkind.runs.accuracy import matched_accuracy
+from newkind.runs.accuracy import matched
 from newkind.runs.truth import read_truth
 from newkind.trainer.config.loading import parse_overrides
 
-SETTINGS = {
-    "model.backbone": "facebook/dinov2-small",
-    "model.image_size": 112,
-    "data.cached_views": 2,
-    "export.precisions": [],
-}
-CANDIDATES, LEAST_IMAGES, PURITY = 30, 5, 0.7  # what it takes for a candidate to show a class
+SETTINGS = {"model.image_size": 112, "data.cached_views": 2, "export.precisions": []}
+HEADER = ["Set", "Backbone", "All", "New", "Found", "Shown", "False", "Sure", "Right", "Flagged"]
 
 
 def score(folder: Path, run: Path) -> list[object]:
-    truth = read_truth(folder / "truth.csv")
-    old = {entry.name for entry in (folder / "labelled").iterdir()}
-    rows = read_table(run / "assignments.csv", ("path", "cluster"))
-    names, clusters = [truth[row["path"]] for row in rows], [row["cluster"] for row in rows]
-    accuracy = matched_accuracy(names, clusters, [name in old for name in names])
+    """*Sure* is the share with a confidence of 0.9, and *right* the share of those that is right.
+    *Flagged* is the share of the test images that the served model calls unfamiliar."""
+    names = read_truth(folder / "truth.csv")
+    old = sorted(entry.name for entry in (folder / "labelled").iterdir())
+    classes = old + sorted(set(names.values()) - set(old))
+    rows = read_table(run / "assignments.csv", ("path", "cluster", "confidence"))
+    truth = np.array([classes.index(names[row["path"]]) for row in rows])
+    clusters = np.array([int(row["cluster"]) for row in rows])
+    sure = np.array([float(row["confidence"]) >= 0.9 for row in rows])
 
-    candidates: dict[str, Counter[str]] = {}
+    place = {row["path"]: at for at, row in enumerate(rows)}
+    candidates: dict[str, list[int]] = {}
     for row in read_table(run / "candidates.csv", ("candidate", "path")):
-        candidates.setdefault(row["candidate"], Counter())[truth[row["path"]]] += 1
-    shown = {
-        name
-        for counts in list(candidates.values())[:CANDIDATES]
-        for name, count in counts.items()
-        if counts.total() >= LEAST_IMAGES and count >= PURITY * counts.total()
-    }
-    new = set(names) - old
+        candidates.setdefault(row["candidate"], []).append(place[row["path"]])
+    scores = score_pile(truth, clusters, len(old), list(map(np.array, candidates.values())))
+
+    answers = list(newkind.predict(run, [folder / "test"]))
     return [
         folder.name,
-        " / ".join(f"{100 * share:.1f}" for share in accuracy),
-        f"{len(set(clusters))} of {len(old | new)}",
-        f"{len(shown & new)} of {len(new)}",
+        json.loads((run / "config.json").read_text())["model"]["backbone"],
+        f"{scores['all']:.1f}",
+        *(scores[key] for key in ("new", "found", "shown", "false")),
+        f"{sure.mean():.0%}",
+        f"{matched(truth, clusters)[sure].mean():.1%}",
+        f"{np.mean([answer.unfamiliar for answer in answers]):.1%}",
     ]
 
 
@@ -57,12 +59,12 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("runs/piles"), help="empty it to rerun")
     given = parser.parse_args()
 
-    rows = [["Set", "All / Old / New", "Classes", "New classes shown"], ["---"] * 4]
+    print(describe(), f"| {' | '.join(HEADER)} |", sep="\n")
     for folder in given.folders:
-        run, settings = given.work / folder.name, SETTINGS | parse_overrides(given.set)
+        run = given.work / folder.name
+        settings = SETTINGS | parse_overrides(given.set)
         newkind.discover(folder / "labelled", folder / "unlabelled", run, settings=settings)
-        rows.append(score(folder, run))
-    print("", describe(), *(f"| {' | '.join(map(str, row))} |" for row in rows), sep="\n")
+        print(f"| {' | '.join(map(str, score(folder, run)))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -177,4 +177,6 @@ def trained(config: Config, data: TrainingSet, world: World) -> tuple[np.ndarray
     embeddings = embed(final.model.tail, feed.centre_views(pile), len(pile), world).numpy()
     if final.pooled:
         embeddings = group_means(embeddings, data.group_of(pile))
-    return final.model.scores(torch.from_numpy(embeddings)).argmax(dim=1).numpy(), config.model.classes
+    return final.model.scores(torch.from_numpy(embeddings)).argmax(
+        dim=1
+    ).numpy(), config.model.classes
