@@ -15,7 +15,6 @@ from newkind.core.tables import iter_table, lookalikes, path_key
 from newkind.runs.accuracy import Accuracy, matched
 from newkind.runs.run import Run
 from newkind.runs.truth import name_of, spelling, truth_for
-from newkind.runs.truth import read_truth as read_truth
 
 MAX_CONFUSIONS = 10
 
@@ -61,7 +60,7 @@ class Evaluation:
 
 
 @dataclass
-class _Labelling:
+class _Labels:
     """What is to be scored."""
 
     labels: dict[str, str] = field(default_factory=dict)  # by item name
@@ -115,8 +114,8 @@ def evaluate(run: Path, truth: Path, *, model: Path | None = None) -> Evaluation
     )
 
 
-def _from_run(run: Run) -> _Labelling:
-    labelling = _Labelling()
+def _from_run(run: Run) -> _Labels:
+    labelling = _Labels()
     for item in run.assignments(this_round=True):
         name = path_key(item.path)
         labelling.labels[name] = spelling(item.label)
@@ -126,8 +125,8 @@ def _from_run(run: Run) -> _Labelling:
     return labelling
 
 
-def _from_table(file: Path) -> _Labelling:
-    labelling = _Labelling()
+def _from_table(file: Path) -> _Labels:
+    labelling = _Labels()
     for row in iter_table(file, ("path", "label", "status"), ("source", *Box._fields)):
         label = spelling(row["label"])
         if not label:

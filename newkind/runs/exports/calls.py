@@ -18,14 +18,14 @@ from newkind.runs.exports import datasets, tables
 from newkind.runs.exports.folders import filling, require_fillable
 from newkind.runs.exports.originals import Originals
 from newkind.runs.exports.pictures import PictureWriter
-from newkind.runs.exports.selection import Options, Selection, listed, select
+from newkind.runs.exports.selection import ExportOptions, ExportSelection, listed, select
 from newkind.runs.exports.sorting import class_folders
 from newkind.runs.exports.splits import SPLITS, Split
 from newkind.runs.run import Run
 
 Location = str | os.PathLike[str]
 Format = Literal["imagefolder", "coco", "label-studio", "parquet"]
-_Writer = Callable[[PictureWriter, Selection, Split | None], None]
+_Writer = Callable[[PictureWriter, ExportSelection, Split | None], None]
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def sort_images(run: Location, out: Location, *, copy: bool = False, **options: 
         options: the command's other flags, such as `checked=True` or `test=0.2`.
     """
 
-    def write(pictures: PictureWriter, selection: Selection, _: Split | None) -> None:
+    def write(pictures: PictureWriter, selection: ExportSelection, _: Split | None) -> None:
         class_folders(pictures, selection.statuses, copy=copy)
 
-    return _fill_folder(Run(_path(run)), _path(out), Options.of(options), "sort", write)
+    return _fill_folder(Run(_path(run)), _path(out), ExportOptions.of(options), "sort", write)
 
 
 def write_dataset(
@@ -111,10 +111,10 @@ def write_dataset(
         raise UserError("Everyone who gets the export can read --url. Give no password or query.")
     opened = Run(_path(run))
     if format == "parquet":
-        return _write_parquet(opened, _path(out), Options.of(options))
+        return _write_parquet(opened, _path(out), ExportOptions.of(options))
     address = (url or datasets.LOCAL_FILES_URL + quote(_path(out).resolve().name)).rstrip("/")
 
-    def write(pictures: PictureWriter, selection: Selection, split: Split | None) -> None:
+    def write(pictures: PictureWriter, selection: ExportSelection, split: Split | None) -> None:
         if format == "imagefolder":
             datasets.image_folder(pictures)
         elif format == "coco":
@@ -123,7 +123,7 @@ def write_dataset(
             prefix = f"{address}/{split}/" if split else f"{address}/"
             datasets.label_studio(pictures, selection.statuses, opened.card.id, prefix)
 
-    return _fill_folder(opened, _path(out), Options.of(options), format, write, keep_metadata)
+    return _fill_folder(opened, _path(out), ExportOptions.of(options), format, write, keep_metadata)
 
 
 def write_embeddings(run: Location, out: Location, *, this_round: bool = False) -> Exported:
@@ -140,10 +140,10 @@ def write_embeddings(run: Location, out: Location, *, this_round: bool = False) 
     labelled = listed(opened, labelled=True, this_round=this_round)
     with replacing(file) as aside:
         tables.save_archive(opened, pile, labelled, aside)
-    return _summary(Selection(pile + labelled, junk=0, unsure=0))
+    return _summary(ExportSelection(pile + labelled, junk=0, unsure=0))
 
 
-def _write_parquet(run: Run, out: Path, options: Options) -> Exported:
+def _write_parquet(run: Run, out: Path, options: ExportOptions) -> Exported:
     if out.suffix.lower() != ".parquet":
         raise UserError(f"Parquet is one file. End --out in .parquet, not {out.name!r}.")
     require_replaceable(out, tables.is_our_parquet)
@@ -155,7 +155,12 @@ def _write_parquet(run: Run, out: Path, options: Options) -> Exported:
 
 
 def _fill_folder(
-    run: Run, out: Path, options: Options, format: str, write: _Writer, keep_metadata: bool = False
+    run: Run,
+    out: Path,
+    options: ExportOptions,
+    format: str,
+    write: _Writer,
+    keep_metadata: bool = False,
 ) -> Exported:
     """Each split is a folder with a whole export in it. On any failure `out` is left as it was."""
     out = out.resolve()
@@ -181,12 +186,12 @@ def _fill_folder(
     return _summary(selection, originals.from_shards)
 
 
-def _set_test_aside(run: Run, selection: Selection) -> None:
+def _set_test_aside(run: Run, selection: ExportSelection) -> None:
     if selection.to_set_aside:
         run.set_aside(selection.to_set_aside)
 
 
-def _summary(selection: Selection, from_shards: int = 0) -> Exported:
+def _summary(selection: ExportSelection, from_shards: int = 0) -> Exported:
     items = selection.items
     in_split = Counter(item.split for item in items)
     test = [item.assignment for item in items if item.split == "test"]

@@ -16,7 +16,7 @@ from newkind.core.images import ImageError, crop, decode
 from newkind.datasets import python_inputs, sources
 from newkind.datasets.shard_index import digest_of
 from newkind.runs.assignments import Assignment
-from newkind.runs.exports.selection import Options, SelectedItem, last_round
+from newkind.runs.exports.selection import ExportOptions, SelectedItem, last_round
 from newkind.runs.exports.splits import Split
 from newkind.runs.run import Run
 from newkind.runs.sharing import SharedNames
@@ -55,7 +55,7 @@ class Originals:
         from_shards: the number of images whose original could not be used.
     """
 
-    def __init__(self, run: Run, items: Sequence[SelectedItem], options: Options) -> None:
+    def __init__(self, run: Run, items: Sequence[SelectedItem], options: ExportOptions) -> None:
         self._run = run
         self._options = options
         self._moved_labelled = _resolved(options.labelled)

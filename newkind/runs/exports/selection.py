@@ -13,7 +13,7 @@ from newkind.runs.exports.splits import Split, related_items, split_by_class
 from newkind.runs.run import Run
 
 
-class Options(BaseModel, frozen=True, extra="forbid"):
+class ExportOptions(BaseModel, frozen=True, extra="forbid"):
     """Each field is a flag of `sort` and `dataset`, and a keyword of their Python calls."""
 
     this_round: bool = False
@@ -27,7 +27,7 @@ class Options(BaseModel, frozen=True, extra="forbid"):
     from_shards: bool = False
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Options":
+    def of(cls, values: Mapping[str, Any]) -> "ExportOptions":
         try:
             options = cls(**values)
         except ValidationError as error:
@@ -50,7 +50,7 @@ class SelectedItem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ExportSelection:
     items: list[SelectedItem]  # the pile and then the labelled items, each by round and path
     junk: int  # left out as junk
     unsure: int  # left out by `checked` or `min_confidence`
@@ -70,7 +70,7 @@ def listed(run: Run, *, labelled: bool, this_round: bool) -> list[SelectedItem]:
     return [SelectedItem(assignment, labelled) for assignment in assignments]
 
 
-def select(run: Run, options: Options, *, with_junk: bool) -> Selection:
+def select(run: Run, options: ExportOptions, *, with_junk: bool) -> ExportSelection:
     """Filter and split. A run that has a test set is always split, so nobody trains on that."""
     pile = listed(run, labelled=False, this_round=False)
     everything = pile + listed(run, labelled=True, this_round=False)
@@ -97,7 +97,7 @@ def select(run: Run, options: Options, *, with_junk: bool) -> Selection:
 
     assignments = [item.assignment for item in everything]
     if not (options.validation or options.test or any(a.set_aside for a in assignments)):
-        return Selection(items, junk, unsure)
+        return ExportSelection(items, junk, unsure)
     splits = split_by_class(
         related_items(assignments),
         exported={item.assignment.row for item in items},
@@ -106,14 +106,14 @@ def select(run: Run, options: Options, *, with_junk: bool) -> Selection:
     )
     items = [item._replace(split=splits[item.assignment.row]) for item in items]
     to_set_aside = [a.row for a in assignments if splits[a.row] == "test" and not a.set_aside]
-    return Selection(items, junk, unsure, to_set_aside)
+    return ExportSelection(items, junk, unsure, to_set_aside)
 
 
 def last_round(run: Run) -> int:
     return len(run.results.summary.earlier) + 1
 
 
-def _is_sure_enough(assignment: Assignment, options: Options) -> bool:
+def _is_sure_enough(assignment: Assignment, options: ExportOptions) -> bool:
     if assignment.source == "person":
         return True
     return not options.checked and assignment.confidence >= options.min_confidence

@@ -90,7 +90,7 @@ class MapSample:
 
     def __init__(self, width: int) -> None:
         self.embeddings = np.zeros((0, width), np.float32)
-        self.classes = np.zeros(0, np.int64)
+        self.classes: Labels = np.zeros(0, np.int64)
         self.paths = np.zeros(0, object)
         self._digests = np.zeros(0, np.uint64)
 
