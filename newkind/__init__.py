@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from newkind.api import discover
     from newkind.core.errors import UserError
+    from newkind.features.estimator import CategoryDiscovery
     from newkind.review.scripting import Review
     from newkind.runs.exports.calls import (
         Exported,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from newkind.serving.predict import Model, Prediction, predict
 
 __all__ = [
+    "CategoryDiscovery",
     "Exported",
     "Model",
     "Prediction",
@@ -35,6 +37,7 @@ __all__ = [
 
 # Loaded on first use: `discover` needs torch, which a serving install does not have.
 _HOMES = {
+    "CategoryDiscovery": ".features.estimator",
     "Exported": ".runs.exports.calls",
     "Model": ".serving.predict",
     "Prediction": ".serving.predict",
