@@ -4,10 +4,10 @@
 import type { components, paths } from "./schema";
 
 export type Schemas = components["schemas"];
-export type Item = Schemas["Item"];
+export type Item = Schemas["ItemDetails"];
 export type Class = Schemas["ClassSummary"];
 export type Overview = Schemas["Overview"];
-export type Change = Schemas["Outcome"];
+export type Change = Schemas["StepOutcome"];
 
 type Json<T> = { content: { "application/json": T } };
 type Method = "get" | "post";

@@ -585,65 +585,6 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
-        /**
-         * Accuracy
-         * @description The share of undecided items that is predicted right, with a 95% interval.
-         */
-        Accuracy: {
-            /** Right */
-            right: number;
-            /** Low */
-            low: number;
-            /** High */
-            high: number;
-            /** Images */
-            images: number;
-            /**
-             * Since
-             * @description Decisions made after the last spot check.
-             */
-            since: number;
-        };
-        /** Alternative */
-        Alternative: {
-            /** Label */
-            label: string;
-            /** Confidence */
-            confidence: number;
-        };
-        /**
-         * Answer
-         * @description An item, by its `id` or by its `path` and any box, with either a `label` or a `not`.
-         */
-        Answer: {
-            /** Id */
-            id?: number | null;
-            /** Path */
-            path?: string | null;
-            /** X */
-            x?: number | null;
-            /** Y */
-            y?: number | null;
-            /** Width */
-            width?: number | null;
-            /** Height */
-            height?: number | null;
-            /**
-             * Label
-             * @description The item's class. Null takes back all that was decided on the item.
-             */
-            label?: string | null;
-            /**
-             * Not
-             * @description A class that the item is not in.
-             */
-            not?: string | null;
-            /**
-             * Predicted
-             * @description In a spot check: the class that /api/sample gave, if decisions were made since.
-             */
-            predicted?: string | null;
-        };
         /** Candidate */
         Candidate: {
             /** Ids */
@@ -722,7 +663,7 @@ export interface components {
         /** Decisions */
         Decisions: {
             /** Decisions */
-            decisions: components["schemas"]["Answer"][];
+            decisions: components["schemas"]["ItemAnswer"][];
             /**
              * Sample
              * @description They answer a whole page of /api/sample, and count for the estimate.
@@ -749,10 +690,18 @@ export interface components {
              */
             ids: number[];
         };
+        /** ErrorReply */
+        ErrorReply: {
+            /**
+             * Error
+             * @description What happened, and what to do.
+             */
+            error: string;
+        };
         /** GrowthPage */
         GrowthPage: {
             /** Images */
-            images: components["schemas"]["Item"][];
+            images: components["schemas"]["ItemDetails"][];
             /**
              * Done
              * @description The class's edge is found. `images` then holds the next best.
@@ -827,7 +776,7 @@ export interface components {
         /** Images */
         Images: {
             /** Images */
-            images: components["schemas"]["Item"][];
+            images: components["schemas"]["ItemDetails"][];
         };
         /** ImportExample */
         ImportExample: {
@@ -863,10 +812,43 @@ export interface components {
             examples: components["schemas"]["ImportExample"][];
         };
         /**
-         * Item
+         * ItemAnswer
+         * @description An item, by its `id` or by its `path` and any box, with either a `label` or a `not`.
+         */
+        ItemAnswer: {
+            /** Id */
+            id?: number | null;
+            /** Path */
+            path?: string | null;
+            /** X */
+            x?: number | null;
+            /** Y */
+            y?: number | null;
+            /** Width */
+            width?: number | null;
+            /** Height */
+            height?: number | null;
+            /**
+             * Label
+             * @description The item's class. Null takes back all that was decided on the item.
+             */
+            label?: string | null;
+            /**
+             * Not
+             * @description A class that the item is not in.
+             */
+            not?: string | null;
+            /**
+             * Predicted
+             * @description In a spot check: the class that /api/sample gave, if decisions were made since.
+             */
+            predicted?: string | null;
+        };
+        /**
+         * ItemDetails
          * @description An image, or a box in one.
          */
-        Item: {
+        ItemDetails: {
             /** Id */
             id: number;
             /** Path */
@@ -906,12 +888,12 @@ export interface components {
              */
             rejected: string[];
             /** Alternatives */
-            alternatives: components["schemas"]["Alternative"][];
+            alternatives: components["schemas"]["RunnerUp"][];
             /**
              * Reason
              * @description In the queue: why it is asked about.
              */
-            reason?: ("cluster" | "edge" | "unexplored" | "close call") | null;
+            reason?: ("edge" | "cluster" | "unexplored" | "close call") | null;
             /**
              * Suggested
              * @description Among the label mistakes: the class that it looks like.
@@ -937,7 +919,7 @@ export interface components {
         /** Matches */
         Matches: {
             /** Images */
-            images: components["schemas"]["Item"][];
+            images: components["schemas"]["ItemDetails"][];
             /**
              * Ids
              * @description All the matches, best first.
@@ -960,32 +942,6 @@ export interface components {
         OneClass: {
             /** Label */
             label: string;
-        };
-        /** Outcome */
-        Outcome: {
-            /** Summary */
-            summary: string;
-            /**
-             * Step
-             * @description The last step in force, just after this change.
-             */
-            step: number;
-            /**
-             * Recorded
-             * @description The change added that step. Undo and redo add none.
-             */
-            recorded: boolean;
-            /**
-             * Changed
-             * @description How many other items are now predicted in another class.
-             */
-            changed: number;
-            /**
-             * Labels
-             * @description The classes that items were put in, as the run spells them.
-             */
-            labels: string[];
-            question: components["schemas"]["NamingQuestion"] | null;
         };
         /** Overview */
         Overview: {
@@ -1030,7 +986,7 @@ export interface components {
             earlier: number;
             /** Earlier Decided */
             earlier_decided: number;
-            estimate: components["schemas"]["Accuracy"] | null;
+            estimate: components["schemas"]["SpotCheckEstimate"] | null;
             /** Mistakes */
             mistakes: number;
             /** Pairs */
@@ -1100,14 +1056,6 @@ export interface components {
             /** Ready */
             ready: boolean;
         };
-        /** Refusal */
-        Refusal: {
-            /**
-             * Error
-             * @description What happened, and what to do.
-             */
-            error: string;
-        };
         /** Rename */
         Rename: {
             /** Label */
@@ -1124,6 +1072,13 @@ export interface components {
         Revert: {
             /** Step */
             step: number;
+        };
+        /** RunnerUp */
+        RunnerUp: {
+            /** Label */
+            label: string;
+            /** Confidence */
+            confidence: number;
         };
         /** SearchFilters */
         SearchFilters: {
@@ -1148,6 +1103,51 @@ export interface components {
             label: string;
             /** Halves */
             halves: components["schemas"]["HalfAnswer"][];
+        };
+        /**
+         * SpotCheckEstimate
+         * @description The share of undecided items that is predicted right, with a 95% interval.
+         */
+        SpotCheckEstimate: {
+            /** Right */
+            right: number;
+            /** Low */
+            low: number;
+            /** High */
+            high: number;
+            /** Images */
+            images: number;
+            /**
+             * Since
+             * @description Decisions made after the last spot check.
+             */
+            since: number;
+        };
+        /** StepOutcome */
+        StepOutcome: {
+            /** Summary */
+            summary: string;
+            /**
+             * Step
+             * @description The last step in force, just after this change.
+             */
+            step: number;
+            /**
+             * Recorded
+             * @description The change added that step. Undo and redo add none.
+             */
+            recorded: boolean;
+            /**
+             * Changed
+             * @description How many other items are now predicted in another class.
+             */
+            changed: number;
+            /**
+             * Labels
+             * @description The classes that items were put in, as the run spells them.
+             */
+            labels: string[];
+            question: components["schemas"]["NamingQuestion"] | null;
         };
         /** TwoClasses */
         TwoClasses: {
@@ -1197,7 +1197,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1240,7 +1240,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1272,7 +1272,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1303,7 +1303,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1349,7 +1349,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1378,7 +1378,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1407,7 +1407,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1434,7 +1434,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1466,7 +1466,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1498,7 +1498,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1530,7 +1530,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1563,7 +1563,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1595,7 +1595,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1626,7 +1626,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1650,7 +1650,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1659,7 +1659,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1683,7 +1683,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1692,7 +1692,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1716,7 +1716,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1725,7 +1725,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1749,7 +1749,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1758,7 +1758,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1782,7 +1782,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1791,7 +1791,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1815,7 +1815,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1824,7 +1824,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1856,7 +1856,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1880,7 +1880,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1889,7 +1889,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1913,7 +1913,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1922,7 +1922,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1942,7 +1942,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -1951,7 +1951,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -1987,7 +1987,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -2014,7 +2014,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Outcome"];
+                    "application/json": components["schemas"]["StepOutcome"];
                 };
             };
             /** @description Refused. Nothing was changed. */
@@ -2023,7 +2023,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -2052,7 +2052,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };
@@ -2085,7 +2085,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Refusal"];
+                    "application/json": components["schemas"]["ErrorReply"];
                 };
             };
         };

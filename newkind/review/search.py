@@ -122,7 +122,7 @@ class Search:
         if images is None:
             return []
         rows = shard_rows(self._run)
-        found = []
+        found: list[tuple[Dataset, Indices, Indices]] = []
         for first_row, dataset in [(0, images)] if isinstance(images, Dataset) else images.parts:
             items = np.flatnonzero((rows >= first_row) & (rows < first_row + len(dataset)))
             found.append((dataset, items, rows[items] - first_row))

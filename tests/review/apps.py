@@ -15,7 +15,7 @@ import uvicorn
 from starlette.testclient import TestClient
 
 from newkind.review.app.application import application
-from newkind.review.app.session import Session
+from newkind.review.app.session import ReviewSession
 from newkind.runs.run import Run
 
 TOKEN = "secret"
@@ -31,7 +31,7 @@ class Script:
 
     @classmethod
     def in_process(cls, run, token=TOKEN):
-        app = application(Session(Run(run)), token)
+        app = application(ReviewSession(Run(run)), token)
         return cls(TestClient(app, base_url="http://127.0.0.1:3100", headers=_bearer(token)))
 
     def get(self, route, **query):
@@ -84,7 +84,7 @@ class Script:
 @contextmanager
 def on_thread(run, token=TOKEN):
     """A real server on a free port, with no process to start. Yields its address and a script."""
-    app = application(Session(Run(run)), token)
+    app = application(ReviewSession(Run(run)), token)
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

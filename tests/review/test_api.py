@@ -11,7 +11,7 @@ from PIL import Image
 from newkind.core.errors import UserError
 from newkind.review import queue
 from newkind.review.app import guard
-from newkind.review.app.session import Session
+from newkind.review.app.session import ReviewSession
 from newkind.review.estimate import estimate
 from newkind.runs import results as results_module
 from newkind.runs.labels import space
@@ -289,7 +289,7 @@ def test_without_its_shards_it_works_and_says_how_to_point_to_them(run, pile, tm
     assert "--shards" in app.client.get("/api/images/0").json()["error"]
     app.decide(BLUE[:1], "sky")
     moved = shutil.copytree(pile.parent / "shards", tmp_path / "moved")
-    session = Session(Run(run, str(moved)))
+    session = ReviewSession(Run(run, str(moved)))
     assert session.problem is None
     assert Image.open(io.BytesIO(session.pictures.jpeg(0, 16))).size == (16, 12)
 

@@ -1,6 +1,5 @@
 """The app's page, in a real browser, against a real server."""
 
-import re
 import shutil
 from contextlib import ExitStack
 
@@ -126,15 +125,15 @@ def test_keys_pressed_during_a_save_are_all_shown_at_once_and_all_saved(wild, op
 
 
 def test_no_image_is_skipped_when_one_leaves_the_grid(wild, open_app):
-    page, app = open_app(wild, "class=new-003")
-    expect(tiles(page).nth(3)).to_have_attribute("title", re.compile("crow"))
-    paths = [tiles(page).nth(n).get_attribute("title") for n in range(4)]
-    press(page, "ArrowRight", "x", "ArrowRight", "j")
+    page, app = open_app(wild, "all&show=undecided")
+    first = app.listed(show="undecided")[:4]
+    expect(tiles(page).nth(3)).to_have_attribute("title", first[3]["path"])
+    press(page, "ArrowRight", "c", "ArrowRight", "j")
     settled(page, "junk")
-    press(page, "ArrowRight", "c")
-    settled(page, "Confirm")
-    assert app.rejected() == {paths[0]: ["new-003"]}
-    assert app.decided() == {paths[1]: "junk", paths[2]: "new-003"}
+    press(page, "ArrowRight", "x")
+    settled(page, "Keep 1 image out")
+    assert app.decided() == {first[0]["path"]: first[0]["label"], first[1]["path"]: "junk"}
+    assert list(app.rejected()) == [first[2]["path"]]
 
 
 @pytest.mark.parametrize(
@@ -253,13 +252,13 @@ def test_merging_and_dissolving_never_happen_by_accident(wild, open_app):
     button(page, "Cancel").click()
     assert app.history() == []
 
-    press(page, "ArrowRight", "Shift+ArrowRight", "n")
+    press(page, "ArrowRight", "n")
     choose(page, "crow")
     expect(page.get_by_role("region", name="Name the cluster?")).to_contain_text("new-003")
     button(page, "Yes, name them all").click()
     expect(heading(page)).to_contain_text("crow")
     button(page, "Dissolve…").click()
-    expect(page.get_by_role("dialog")).to_contain_text("your 2 decisions")
+    expect(page.get_by_role("dialog")).to_contain_text("your 1 decision")
     assert "crow" in app.sizes()
     button(page, "Dissolve").click()
     settled(page, "Dissolve crow")

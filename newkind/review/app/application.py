@@ -15,7 +15,7 @@ from newkind.core.errors import UserError
 from newkind.review.app import replies
 from newkind.review.app.guard import Guard
 from newkind.review.app.routes import asking, deciding, looking, publishing
-from newkind.review.app.session import Session
+from newkind.review.app.session import ReviewSession
 from newkind.runs.folder import CannotWrite
 from newkind.runs.run import Conflict
 
@@ -30,7 +30,7 @@ Each change is one step, and status 200 means that it is on disk. A refusal has 
 """
 
 
-def application(session: Session, token: str) -> FastAPI:
+def application(session: ReviewSession, token: str) -> FastAPI:
     app = _with_routes()
     app.state.session = session
     app.add_middleware(Guard, token=token)

@@ -14,7 +14,7 @@ from newkind.runs.names import is_unnamed
 from newkind.runs.run import Change
 
 
-def images(state: State, ids: Iterable[int]) -> list[replies.Item]:
+def images(state: State, ids: Iterable[int]) -> list[replies.ItemDetails]:
     return [_image(state, id) for id in ids]
 
 
@@ -57,15 +57,15 @@ def candidates(state: State) -> list[replies.Candidate]:
     ]
 
 
-def accuracy(state: State) -> replies.Accuracy | None:
+def accuracy(state: State) -> replies.SpotCheckEstimate | None:
     measured = estimate(state.standing.sample)
     if measured is None:
         return None
-    return replies.Accuracy(**measured._asdict(), since=state.standing.since_sample)
+    return replies.SpotCheckEstimate(**measured._asdict(), since=state.standing.since_sample)
 
 
-def outcome(change: Change, *, recorded: bool = True) -> replies.Outcome:
-    return replies.Outcome(
+def outcome(change: Change, *, recorded: bool = True) -> replies.StepOutcome:
+    return replies.StepOutcome(
         summary=change.summary,
         step=change.step,
         recorded=recorded,
@@ -86,17 +86,17 @@ def _changed_predictions(before: State, after: State) -> int:
     return int((predicted & ~followed).sum())
 
 
-def _image(state: State, id: int) -> replies.Item:
+def _image(state: State, id: int) -> replies.ItemDetails:
     start, stop = state.rejected.indptr[id : id + 2]
     rejected = [state.classes[index].label for index in state.rejected.indices[start:stop]]
     path, box = split_name(state.items.paths[id])
     ranked = zip(state.ranking.classes[id], state.ranking.probabilities[id], strict=True)
     alternatives = [
-        replies.Alternative(label=state.classes[index].label, confidence=round(float(share), 4))
+        replies.RunnerUp(label=state.classes[index].label, confidence=round(float(share), 4))
         for index, share in ranked
         if index != state.labels[id] and share > 0
     ]
-    return replies.Item(
+    return replies.ItemDetails(
         id=int(id),
         path=path,
         **(box._asdict() if box else {}),

@@ -12,7 +12,7 @@ class Reply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Refusal(Reply):
+class ErrorReply(Reply):
     error: str
     """What happened, and what to do."""
 
@@ -21,12 +21,12 @@ class Ready(Reply):
     ready: bool
 
 
-class Alternative(Reply):
+class RunnerUp(Reply):
     label: str
     confidence: float
 
 
-class Item(Reply):
+class ItemDetails(Reply):
     """An image, or a box in one."""
 
     id: int
@@ -45,7 +45,7 @@ class Item(Reply):
     round: int
     rejected: list[str]
     """The classes that a person said it is not in."""
-    alternatives: list[Alternative]
+    alternatives: list[RunnerUp]
     reason: Reason | None = None
     """In the queue: why it is asked about."""
     suggested: str | None = None
@@ -53,7 +53,7 @@ class Item(Reply):
 
 
 class Images(Reply):
-    images: list[Item]
+    images: list[ItemDetails]
 
 
 class Ids(Reply):
@@ -133,7 +133,7 @@ class Candidate(Reply):
     suggestions: list[str]
 
 
-class Accuracy(Reply):
+class SpotCheckEstimate(Reply):
     """The share of undecided items that is predicted right, with a 95% interval."""
 
     right: float
@@ -163,7 +163,7 @@ class Overview(Reply):
     earlier: int
     """Items in the piles of earlier rounds."""
     earlier_decided: int
-    estimate: Accuracy | None
+    estimate: SpotCheckEstimate | None
     mistakes: int
     pairs: int
     classes: list[ClassSummary]
@@ -179,7 +179,7 @@ class NamingQuestion(Reply):
     name: str
 
 
-class Outcome(Reply):
+class StepOutcome(Reply):
     summary: str
     step: int
     """The last step in force, just after this change."""

@@ -17,14 +17,14 @@ class Message(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, str_max_length=10_000)
 
 
-class Selection(Message):
+class PartOfPile(Message):
     label: str | None = None
     """Only this class."""
     show: Show = "all"
     """`labelled` gives the training labels. All others are parts of the pile."""
 
 
-class Listing(Selection):
+class ListQuery(PartOfPile):
     candidate: int | None = Field(default=None, ge=1)
     """Only this one of the candidates in /api/state, counted from 1."""
     burst: Id | None = None
@@ -36,7 +36,7 @@ class Listing(Selection):
     """Order by likeness to this class."""
 
 
-class SearchQuery(Selection):
+class SearchQuery(PartOfPile):
     text: str = ""
     """Words that the path must hold."""
     folder: str = ""
@@ -51,7 +51,7 @@ class SearchQuery(Selection):
     """How many of the matches to describe in `images`."""
 
 
-class Answer(Message):
+class ItemAnswer(Message):
     """An item, by its `id` or by its `path` and any box, with either a `label` or a `not`."""
 
     id: Id | None = None
@@ -84,7 +84,7 @@ class Answer(Message):
 
 
 class Decisions(Message):
-    decisions: list[Answer] = Field(min_length=1)
+    decisions: list[ItemAnswer] = Field(min_length=1)
     sample: bool = False
     """They answer a whole page of /api/sample, and count for the estimate."""
     keep_decided: bool = False

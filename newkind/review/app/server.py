@@ -10,7 +10,7 @@ import uvicorn
 from newkind.core import access
 from newkind.core.errors import UserError
 from newkind.review.app.application import application
-from newkind.review.app.session import Session
+from newkind.review.app.session import ReviewSession
 from newkind.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ def serve(run: Run, host: str, port: int, token: str | None) -> None:
     token = access.new_token() if token is None else access.clean_token(token)
     with _listen(host, port) as listener:
         log.info("Loading %s images...", f"{len(run.items):,}")
-        session = Session(run)
+        session = ReviewSession(run)
         session.overview()  # fits the classifier, so that the first page comes quickly
         if session.problem:
             log.warning(session.problem)

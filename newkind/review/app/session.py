@@ -18,7 +18,7 @@ from newkind.runs.labels.state import State
 from newkind.runs.run import Run
 
 
-class Session:
+class ReviewSession:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.queue = Queue(run.items, run.space)
@@ -70,9 +70,9 @@ class Session:
         )
 
 
-async def _session_of(request: Request) -> Session:
-    session: Session = request.app.state.session
+async def _session_of(request: Request) -> ReviewSession:
+    session: ReviewSession = request.app.state.session
     return session
 
 
-CurrentSession = Annotated[Session, Depends(_session_of)]
+CurrentSession = Annotated[ReviewSession, Depends(_session_of)]

@@ -11,7 +11,7 @@ from newkind.core.errors import UserError
 from newkind.review import steps
 from newkind.review.app import describe, replies, requests
 from newkind.review.app.routes.router import Count, new_router
-from newkind.review.app.session import CurrentSession, Session
+from newkind.review.app.session import CurrentSession, ReviewSession
 from newkind.runs.decisions import JUNK, Step
 from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
@@ -21,7 +21,7 @@ router = new_router("Decide")
 
 
 @router.post("/decisions")
-def decide(session: CurrentSession, body: requests.Decisions) -> replies.Outcome:
+def decide(session: CurrentSession, body: requests.Decisions) -> replies.StepOutcome:
     """Put items in classes, or keep them out of classes. A new label makes a class."""
     answers = [(_item_of(session, answer), answer) for answer in body.decisions]
     labels = _labels(session, answers)
@@ -49,7 +49,7 @@ def decide(session: CurrentSession, body: requests.Decisions) -> replies.Outcome
 
 
 @router.post("/split")
-def split(session: CurrentSession, body: requests.Split) -> replies.Outcome:
+def split(session: CurrentSession, body: requests.Split) -> replies.StepOutcome:
     """Divide a class in two, from the images that /api/halves gave."""
     halves = [
         steps.NamedHalf(
@@ -66,25 +66,25 @@ def split(session: CurrentSession, body: requests.Split) -> replies.Outcome:
 
 
 @router.post("/rename")
-def rename(session: CurrentSession, body: requests.Rename) -> replies.Outcome:
+def rename(session: CurrentSession, body: requests.Rename) -> replies.StepOutcome:
     """Rename a class. The name of another class merges it into that one."""
     return _take(session, lambda state: steps.rename(state, body.label, body.name, body.merge))
 
 
 @router.post("/dissolve")
-def dissolve(session: CurrentSession, body: requests.OneClass) -> replies.Outcome:
+def dissolve(session: CurrentSession, body: requests.OneClass) -> replies.StepOutcome:
     """Take a new class away, with the decisions for it."""
     return _take(session, lambda state: steps.dissolve(state, body.label))
 
 
 @router.post("/different")
-def keep_apart(session: CurrentSession, body: requests.TwoClasses) -> replies.Outcome:
+def keep_apart(session: CurrentSession, body: requests.TwoClasses) -> replies.StepOutcome:
     """Say that two classes are not the same, so that /api/pairs stops asking."""
     return _take(session, lambda state: steps.keep_apart(state, body.label, body.other))
 
 
 @router.post("/dismiss")
-def dismiss(session: CurrentSession, body: requests.Dismissal) -> replies.Outcome:
+def dismiss(session: CurrentSession, body: requests.Dismissal) -> replies.StepOutcome:
     """Say that a candidate is no new class."""
     items = [session.item(id) for id in body.ids]
     return _take(session, lambda state: steps.dismiss(state, items))
@@ -108,7 +108,7 @@ def history(session: CurrentSession, count: Count = 100) -> replies.History:
 
 
 @router.post("/revert")
-def revert(session: CurrentSession, body: requests.Revert) -> replies.Outcome:
+def revert(session: CurrentSession, body: requests.Revert) -> replies.StepOutcome:
     """Cancel any one step, and keep all later ones. This is a step, which can be reverted too."""
     return describe.outcome(session.run.revert(body.step))
 
@@ -116,31 +116,31 @@ def revert(session: CurrentSession, body: requests.Revert) -> replies.Outcome:
 @router.post("/undo")
 def undo(
     session: CurrentSession, body: Annotated[requests.Undo, Body(default_factory=requests.Undo)]
-) -> replies.Outcome:
+) -> replies.StepOutcome:
     """Take back the last step, whoever took it."""
     return describe.outcome(session.run.undo(body.step), recorded=False)
 
 
 @router.post("/redo")
-def redo(session: CurrentSession) -> replies.Outcome:
+def redo(session: CurrentSession) -> replies.StepOutcome:
     """Take again the step that was last undone."""
     return describe.outcome(session.run.redo(), recorded=False)
 
 
-Answers = Sequence[tuple[int, requests.Answer]]  # each with its item
+Answers = Sequence[tuple[int, requests.ItemAnswer]]  # each with its item
 
 
-def _take(session: Session, make: Callable[[State], Step]) -> replies.Outcome:
+def _take(session: ReviewSession, make: Callable[[State], Step]) -> replies.StepOutcome:
     return describe.outcome(session.run.take(make))
 
 
-def _item_of(session: Session, answer: requests.Answer) -> int:
+def _item_of(session: ReviewSession, answer: requests.ItemAnswer) -> int:
     if answer.id is not None:
         return session.item(answer.id)
     return session.run.items.find(answer.path or "", answer.box)
 
 
-def _labels(session: Session, answers: Answers) -> dict[int, str | None]:
+def _labels(session: ReviewSession, answers: Answers) -> dict[int, str | None]:
     labels: dict[int, str | None] = {}
     for item, answer in answers:
         if answer.rejected is None and labels.setdefault(item, answer.label) != answer.label:
@@ -148,7 +148,9 @@ def _labels(session: Session, answers: Answers) -> dict[int, str | None]:
     return labels
 
 
-def _spot_check(session: Session, state: State, answers: Answers, body: requests.Decisions) -> Step:
+def _spot_check(
+    session: ReviewSession, state: State, answers: Answers, body: requests.Decisions
+) -> Step:
     """Only a whole page counts: leaving images out would bias the estimate.
 
     Its corrections may have been saved already. They then say what was `predicted` before.

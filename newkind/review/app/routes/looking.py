@@ -33,7 +33,9 @@ def state(session: CurrentSession) -> replies.Overview:
 
 
 @router.get("/list")
-def list_items(session: CurrentSession, query: Annotated[requests.Listing, Query()]) -> replies.Ids:
+def list_items(
+    session: CurrentSession, query: Annotated[requests.ListQuery, Query()]
+) -> replies.Ids:
     """The ids of the pile, or of a part of it, in order."""
     state = session.run.state
     if query.burst is not None:
@@ -130,7 +132,7 @@ def download_assignments(session: CurrentSession) -> Response:
     return Response(table, headers=headers, media_type="text/csv")
 
 
-def _selected(state: State, selection: requests.Selection) -> Indices:
+def _selected(state: State, selection: requests.PartOfPile) -> Indices:
     if selection.show == "earlier":
         chosen = state.items.in_pile & ~state.items.this_round
     else:

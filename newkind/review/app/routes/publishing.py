@@ -42,13 +42,13 @@ def preview_import(
 @router.post("/import")
 def import_decisions(
     session: CurrentSession, file: CsvFile = b"", unclear: Unclear = None
-) -> replies.Outcome:
+) -> replies.StepOutcome:
     """Take the decisions of a CSV file, as one step."""
     run = session.run
     change = apply_import(run, plan_import(run, file, "The file", unclear))
     if change is not None:
         return describe.outcome(change)
-    return replies.Outcome(
+    return replies.StepOutcome(
         summary="The file holds no decision that is new.",
         step=run.state.standing.step,
         recorded=False,

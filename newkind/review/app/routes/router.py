@@ -8,7 +8,7 @@ from fastapi.params import Body
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from newkind.review.app.replies import Refusal
+from newkind.review.app.replies import ErrorReply
 
 Count = Annotated[int, Query(ge=0, description="The most to return.")]
 
@@ -35,5 +35,5 @@ def new_router(title: str) -> APIRouter:
         prefix="/api",
         tags=[title],
         route_class=AnyContentType,
-        responses={"4XX": {"model": Refusal, "description": "Refused. Nothing was changed."}},
+        responses={"4XX": {"model": ErrorReply, "description": "Refused. Nothing was changed."}},
     )
