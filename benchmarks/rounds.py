@@ -118,7 +118,7 @@ def quick_look(
         np.ones(len(rows), bool),
     )
     frozen = FrozenClustering(sample, MIDDLE_BLOCKS, find_bursts=False, seed=seed)
-    clusters = data.clusters(data.known_classes + max(0, frozen.count().classes - len(data.known)))
+    clusters = data.clusters(data.known_classes + max(0, frozen.count() - len(data.known)))
     readout, prototypes = fit_frozen_readout(frozen, len(clusters))
     raw = features.blocks[:, readout.columns].reshape(len(features.blocks), -1)
     embeddings = unit((raw - readout.mean) @ readout.matrix).astype("f4")
