@@ -72,7 +72,8 @@ const Done = ({ model, kept }: Schemas["Published"]) => (
     <pre>{"newkind serve RUN\nnewkind sort RUN --out sorted"}</pre>
     {kept && (
       <p class="notice">
-        Your edited assignments.csv is kept as <code>{kept}</code>. Import it to apply the edits.
+        The earlier assignments.csv is kept as <code>{kept}</code>. If you edited it, import it to
+        apply the edits.
       </p>
     )}
     <div class="row end">

@@ -27,7 +27,7 @@ class ReviewSession:
         self.problem = self.pictures.problem()
         # Every tab asks for the overview every few seconds.
         self._cached_overview = lru_cache(1)(self._overview)
-        self._cached_is_edited = lru_cache(1)(lambda _: run.edited_copy is not None)
+        self._cached_is_edited = lru_cache(1)(lambda _: self._is_edited())
 
     def item(self, id: int) -> int:
         if id >= len(self.run.items):
@@ -42,6 +42,11 @@ class ReviewSession:
     @cached_property
     def map_places(self) -> np.ndarray:
         return views.map_places(self.run.items, self.run.space)
+
+    def _is_edited(self) -> bool:
+        """Without a checksum nobody can tell, so the page does not say that it was."""
+        has_checksum = (self.run.folder / files.ASSIGNMENTS_CHECKSUM).exists()
+        return has_checksum and self.run.edited_copy is not None
 
     def _overview(self, state: State, written: int) -> replies.Overview:
         """`written` is the time of `assignments.csv`, which each publishing changes."""
