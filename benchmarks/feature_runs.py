@@ -39,11 +39,9 @@ def write_feature_run(folder: Path, file: Path, seed: int) -> Callable[[Path], d
     stored = np.load(file)
     is_test = stored["parts"] == TEST
     random = np.random.default_rng(seed)
-    held_out = np.zeros(len(images.labels), bool)
-    for label in range(images.old_classes):
-        groups = np.unique(images.groups[images.labels == label])
-        hidden = random.choice(groups, int(HELD_OUT_SHARE * len(groups)), replace=False)
-        held_out |= np.isin(images.groups, hidden)
+    groups = np.unique(images.groups[images.labels >= 0])
+    hidden = random.choice(groups, int(HELD_OUT_SHARE * len(groups)), replace=False)
+    held_out = np.isin(images.groups, hidden)
 
     labels = np.where(held_out, -1, images.labels)
     pile = Pile(images.features, labels, labels, images.groups, np.ones(len(labels), bool))

@@ -3,9 +3,8 @@
 The person knows each image's true class, and errs on a share of the images that they look at.
 """
 
-import csv
-import io
 from collections import Counter
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,8 +22,6 @@ class Routes(Protocol):
 
     def post(self, route: str, **body: Any) -> Json: ...
 
-    def csv(self) -> bytes: ...
-
 
 class Person:
     """
@@ -41,8 +38,10 @@ class Person:
         self._random = np.random.default_rng(seed)
 
     def predictions(self) -> dict[str, str]:
-        rows = csv.DictReader(io.StringIO(self.app.csv().decode()))
-        return {row["path"]: row["label"] for row in rows}
+        """Path -> label, for the whole pile."""
+        pile = self.app.get("map")
+        classes = zip(pile["ids"], pile["classes"], strict=True)
+        return {self._paths[id]: pile["labels"][at] for id, at in classes}
 
     def classes(self) -> list[Json]:
         return self.app.get("state")["classes"]
@@ -109,6 +108,11 @@ class Person:
         exists = name in {entry["label"] for entry in self.classes()}
         self.app.post("rename", label=label, name=name, merge=exists)
         return True
+
+    @cached_property
+    def _paths(self) -> dict[int, str]:
+        images = self.app.get("search", count=len(self.truth))["images"]
+        return {image["id"]: image["path"] for image in images}
 
     def _class_of(self, label: str) -> str | None:
         """From a screen of images, spread over the more typical half of a class."""

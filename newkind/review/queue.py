@@ -14,11 +14,11 @@ from newkind.runs.labels.space import Space
 from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
 
-EXPLORING_SHARE = 0.7  # of a page
+EXPLORING_SHARE = 0.6  # of a page
 EXPLORING_UNTIL = 0.1  # of the pile is decided
-EDGE_SHARE = 0.2  # of a page, at most
+EDGE_SHARE = 0.3  # of a page, at most
 ASKED_OF_A_CLUSTER = 3  # typical members, unless fewer settle what it is
-FEW_LABELS = 10  # up to this, a new class is asked about at its edge
+FEW_LABELS = 16  # up to this, a new class is asked about at its edge
 REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought
 LANDMARKS = 4000  # labels that they are compared with
