@@ -84,8 +84,14 @@ def class_tools(case: Case) -> Figures:
     """The change in the matched accuracy of the pile, at each use of a tool."""
     figures = {}
     for errs, who in ((False, "right answers"), (True, "with slips")):
-        with case.review(errs=errs) as (person, _):
-            gains = _use_class_tools(person)
+        with case.review(errs=errs) as (person, run):
+            gains, accepted = _use_class_tools(person)
+            fresh = {path: true for path, true in case.test_truth.items() if true in accepted}
+            if errs and fresh:
+                person.app.post("publish", accept_worse=True)
+                figures["accepted and grown: right on test/"] = _right(
+                    fresh, case.predict_test(run)
+                )
         if not errs:
             figures |= {f"{tool}: mean change": float(np.mean(gains[tool])) for tool in gains}
         every = [change for changes in gains.values() for change in changes] or [0.0]
@@ -152,8 +158,12 @@ MEASURES = {
 }
 
 
-def _use_class_tools(person: Person) -> dict[str, list[float]]:
-    """Split, name or merge each unnamed cluster. Then accept and grow the first candidates."""
+def _use_class_tools(person: Person) -> tuple[dict[str, list[float]], list[str]]:
+    """Split, name or merge each unnamed cluster. Then accept and grow the first candidates.
+
+    Returns:
+        Each tool's changes, and the names of the accepted classes.
+    """
     gains = defaultdict(list)
     scores = [_matched(person.truth, person.predictions())]
 
@@ -168,12 +178,15 @@ def _use_class_tools(person: Person) -> dict[str, list[float]]:
             record("split")
         elif person.name_or_merge(label):
             record("name or merge")
+    accepted = []
     for _ in range(CANDIDATES):
-        if name := person.judge_candidate():
+        name = person.judge_candidate()
+        if name:
+            accepted.append(name)
             record("accept")
             person.grow(name)
             record("grow")
-    return gains
+    return gains, accepted
 
 
 def _old_classes(person: Person) -> set[str]:

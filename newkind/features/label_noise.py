@@ -17,7 +17,7 @@ from newkind.features.temperature import fit_temperature
 from newkind.features.vectors import Floats, Groups, Indices, Labels, Points
 
 NEIGHBOURS = 3
-FEW_LABELS = 100  # with n times as many, a label must be n times less likely than a random one
+FEW_LABELS = 60  # with n times as many, a label must be n times less likely than a random one
 JUDGED = 1000  # labels that get the neighbours' opinion: the most doubted, and a sample as large
 BANK = 6000  # about as many labels are searched for neighbours
 
