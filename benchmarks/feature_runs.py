@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.frozen_features import TEST, load
+from benchmarks.redrawn_piles import TEST, load
 from newkind.core.answers import rank
 from newkind.core.card import Calibration, ModelCard
 from newkind.core.images import Preprocessing

@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 import newkind
+from benchmarks.feature_runs import write_feature_run
 from benchmarks.machine import describe
 from benchmarks.person import Person
 from newkind.runs.accuracy import matched
@@ -235,8 +236,6 @@ def main() -> None:
             run = given.run or Path(work)
             predict_test = partial(_predict_images, given.folder / "test")
             if given.features:
-                from benchmarks.feature_runs import write_feature_run  # it imports torch
-
                 predict_test = write_feature_run(run, given.features, seed)
             case = Case(run, truth, test_truth, predict_test, given.error_rate, seed)
             for measure in given.measures:

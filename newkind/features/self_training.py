@@ -19,10 +19,10 @@ from newkind.features.vectors import Floats, Groups, Indices, Labels, Mask, Poin
 
 ALPHA = 0.7  # the ridge penalty, for points of unit length
 BIAS = 0.3  # the constant feature; small, so that large classes get little head start
-PSEUDO_LABEL_WEIGHT = 0.1
+PSEUDO_LABEL_WEIGHT = 0.2
 SAMPLE = 4000  # pseudo-labels at most, or a large pile would outweigh the person
 EM_STEPS = 30
-LEAST_SHARE = 0.3  # of an even share, added to each class's, or one that starts small stays small
+EXTRA_SHARE = 0.01  # added to each class's share, or one that starts small would stay small
 USUAL_TEMPERATURE = 0.1
 RANKS = 3
 
@@ -78,7 +78,8 @@ def fit_classifier(points: Points, evidence: Evidence) -> Fit:
         pile = with_bias(points[sample])
         scores = np.where(rejected[sample].toarray(), -np.inf, pile @ first + offsets)
         likelihoods = softmax(scores / temperature, axis=1)
-        shares = class_shares(likelihoods) + LEAST_SHARE / count
+        extra = min(EXTRA_SHARE, 1 / (3 * count))  # with many classes, a third of an even share
+        shares = class_shares(likelihoods) + extra
         pseudo_labels = (likelihoods * shares).argmax(axis=1)
         # The square roots leave a large class some of its weight, and a small one visible.
         sizes = np.bincount(np.concatenate([labels, pseudo_labels]))

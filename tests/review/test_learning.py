@@ -96,6 +96,7 @@ def test_a_few_strangers_in_a_cluster_do_not_give_it_their_name(tmp_path, strang
 def test_grow_goes_on_after_a_rejection_and_stops_at_the_edge(tmp_path, bursts):
     scene = Scene(tmp_path, [200, 200, 120, 80], old=2, noise=1.2, bursts=bursts)
     scene.app.decide(scene.paths(2)[:2], "owl")
+    groups = Run(tmp_path).items.groups
     asked, rejections = [], []
     while not (page := scene.app.get("grow", label="owl"))["done"]:
         answers = [
@@ -103,7 +104,7 @@ def test_grow_goes_on_after_a_rejection_and_stops_at_the_edge(tmp_path, bursts):
             for image in page["images"]
         ]
         scene.app.post("decisions", decisions=answers)
-        asked += [scene.groups[int(image["path"][:5])] for image in page["images"]]
+        asked += [groups[image["id"]] for image in page["images"]]
         rejections.append(sum("not" in answer for answer in answers))
     assert rejections[0] and 1 < len(rejections) <= 6
     assert len(set(asked)) == len(asked)
