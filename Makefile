@@ -34,10 +34,10 @@ lint: develop
 	$(BIN)/ruff format --check .
 
 # The review app's bundle is committed, so users need no Node. `lint-frontend` checks that it is current.
-frontend: frontend/node_modules
+frontend: develop frontend/node_modules
 	cd frontend && npm run --silent build
 
-lint-frontend: frontend/node_modules
+lint-frontend: develop frontend/node_modules
 	cd frontend && npm run --silent check
 
 frontend/node_modules: frontend/package-lock.json
