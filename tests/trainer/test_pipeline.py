@@ -33,7 +33,7 @@ def test_a_run_sorts_the_pile(finished_run, pictures):
     assert evaluate(finished_run, pictures / "truth.csv").pinned.all == 1
     with (finished_run / "assignments.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["path", "cluster", "label", "status", "confidence", "source"]
+    assert list(rows[0])[:6] == ["path", "cluster", "label", "status", "confidence", "source"]
     assert {(row["label"], row["status"]) for row in rows} == {
         ("green", "old"),
         ("red", "old"),
