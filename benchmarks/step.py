@@ -41,7 +41,9 @@ def stepper(
     shape = prefix(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1:]
     cache = torch.randn(min(images, CACHE_IMAGES), *shape, dtype=torch.float16, device=device)
 
-    settings = Objective(**with_recipe({"recipe": recipe, "queue_warmup_rows": max(11, batch_size)}))
+    settings = Objective(
+        **with_recipe({"recipe": recipe, "queue_warmup_rows": max(11, batch_size)})
+    )
     student = Student(
         tail,
         settings.prototype_norm * unit(torch.randn(CLASSES, tail.width)),

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from newkind.core.atomic import write_text
 from newkind.datasets.dataset import Dataset

@@ -75,7 +75,7 @@ def rank(card: ModelCard, embeddings: Points, scores: Floats, top: int) -> tuple
 def assess(card: ModelCard, embeddings: Points, scores: Floats) -> Assessment:
     """How each image compares with the classes that the run had before review."""
     calibration = card.without_head().calibration
-    known = np.ones(len(scores))
+    known: Floats = np.ones(len(scores))
     if calibration.novelty:
         detector = calibration.novelty.detector
         familiarity = detector.familiarity(embeddings)

@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from newkind.core.arrays import Arrays

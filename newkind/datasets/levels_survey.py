@@ -99,7 +99,7 @@ def choose(
         levels = asked_for(reading, _needed_for(seen, start))
 
     in_force = levels or Levels()
-    faults = []
+    faults: list[str] = []
     for side, sample in samples.items():
         shares = [(seen_in[file], share) for file, share in sample.items() if file in seen_in]
         faults += _faults(side, shares, in_force)

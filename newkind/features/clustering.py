@@ -229,16 +229,29 @@ class Clustering:
             return self._filled(count, even=not self.known)
         if count == self._estimated.used:
             return self._estimated
+        if self._labelled.all():
+            return self._found
         new = count - self.known
         with_labelled, in_pile = self._sizes(count)
         tolerance = 2 * UNEVENNESS if self._old_classes_are_even else UNEVENNESS
-        if with_labelled.unevenness(new) <= tolerance:
+        can_fill = self._spares_old_classes(in_pile)
+        if can_fill and with_labelled.unevenness(new) <= tolerance:
             return self._filled(count, even=True)
         if self._estimated.even and self._estimated.used < count:
             return self._estimated  # the count was a generous guess
-        if in_pile.unevenness(new) <= tolerance:
+        if can_fill and in_pile.unevenness(new) <= tolerance:
             return self._filled(count, even=False)
         return self.grown(self.new_classes(promised=True)[:new])
+
+    def _spares_old_classes(self, in_pile: Sizes) -> bool:
+        """Far too many clusters cut the old classes into pieces, which look equally large too.
+
+        Half of an old class's items are more familiar than the median labelled one.
+        """
+        familiarity = self.evidence.of_points[self.pools, 0]
+        is_familiar = familiarity > np.median(self.evidence.reference)
+        in_the_pile = self.pile.drawn & (self.pile.pseudo_labels < 0)
+        return bool(in_pile.old.sum() >= (is_familiar & in_the_pile).sum())
 
     @cached_property
     def _found(self) -> Partition:

@@ -91,7 +91,7 @@ def _share_of_one_class(tree: Tree, neighbours: Indices, wanted: Mask, least_lin
 
     cohesion = np.zeros(len(tree.sizes))
     largest_part = tree.sizes.copy()
-    for node in np.flatnonzero(wanted & (tree.sizes > 1)):
+    for node in np.flatnonzero(wanted & (tree.sizes > 1)).tolist():
         cohesion[node] = share_inside(node, node)
         small, large = sorted(tree.children[node - tree.points], key=tree.sizes.__getitem__)
         # A few points are often each other's nearest, so their links say nothing.

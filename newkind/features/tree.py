@@ -35,7 +35,7 @@ class Tree:
     def members(self, node: int) -> Indices:
         return self.order[self.starts[node] : self.starts[node] + self.sizes[node]]
 
-    def totals(self, values: Floats) -> Floats:
+    def totals(self, values: Floats | Indices) -> Floats:
         """[n, ...] values of the points -> [nodes, ...] their sums under each node."""
         running = np.cumsum(values[self.order], axis=0, dtype=float)
         running = np.insert(running, 0, 0, axis=0)

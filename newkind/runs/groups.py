@@ -62,7 +62,9 @@ def _look_like_bursts(dataset: Dataset, groups: np.ndarray) -> bool:
         return False
     rows = np.concatenate([pile[groups[pile] == name][:CHECKED_FRAMES] for name in several])
     shrink = Preprocessing(size=THUMBNAIL, levels=dataset.manifest.levels).prepare
-    pixels = np.stack([shrink(dataset.read(row), allow_partial=True).ravel() for row in rows.tolist()])
+    pixels = np.stack(
+        [shrink(dataset.read(row), allow_partial=True).ravel() for row in rows.tolist()]
+    )
     points = unit(pixels - pixels.mean(axis=0))
     closest = rows[knn_within(points, 1).indices[:, 0]]
     return bool((groups[closest] == groups[rows]).mean() > 0.5)

@@ -93,7 +93,8 @@ def read_alone(
 
 def _files_to_open(folder: Folder) -> tuple[list[str], list[str]]:
     """The files with a usual name, and the others that are worth opening."""
-    usual, others = [], []
+    usual: list[str] = []
+    others: list[str] = []
     for path in folder.annotation_files:
         extension = sources.extension(path)
         is_sidecar = extension in (".json", ".xml") and place_of(path) in folder.images_by_place

@@ -16,8 +16,8 @@ from newkind.core import storage
 from newkind.core.card import Cluster
 from newkind.core.errors import UserError
 from newkind.datasets.dataset import Dataset
-from newkind.datasets.manifest import NoShards
 from newkind.datasets.joined import Joined
+from newkind.datasets.manifest import NoShards
 from newkind.runs.decisions import class_ids
 from newkind.runs.names import is_unnamed
 from newkind.runs.rounds.past import Past, PastRound, read_past

@@ -15,7 +15,8 @@ def served(features, labels, truth, trained, clusters):
     readout, prototypes = fit_readout(frozen, trained, unit(sums(trained, clusters)), anchored=True)
     inputs = np.hstack([features, trained])[:, : len(readout.mean)]
     embeddings = unit((inputs - readout.mean) @ readout.matrix)
-    return matched(truth, (embeddings @ prototypes.T + readout.biases).argmax(axis=1)).mean(), readout
+    scores = embeddings @ prototypes.T + readout.biases
+    return matched(truth, scores.argmax(axis=1)).mean(), readout
 
 
 def test_training_that_ruins_the_old_classes_is_left_out():
