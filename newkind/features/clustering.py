@@ -51,6 +51,7 @@ class Pile(NamedTuple):
     groups: Groups
     drawn: Mask  # false for an item that is in a sample only to place its class
     shares_frame: Mask | None = None  # true for a box in an image that has other boxes
+    held_out: Labels | None = None  # labels that the search may use, but that pin no item
 
 
 class Partition(NamedTuple):
@@ -71,7 +72,7 @@ class Clustering:
     ) -> None:
         self.pile = pile
         self.features = pile.features
-        self.known = int(pile.pseudo_labels.max()) + 1
+        self.known = int(self._search_labels.max()) + 1
         self._find_bursts = find_bursts
         self._seed = seed
         self.rules = rules or Rules()
@@ -158,7 +159,8 @@ class Clustering:
 
     @cached_property
     def evidence(self) -> Evidence:
-        classes = self.old_classes[self.first_items]
+        labels = self._search_labels
+        classes = np.where(labels >= 0, labels, self.old_classes)[self.first_items]
         return gather_evidence(
             self.search_points, self._scores, classes, self._labelled, self._reference
         )
@@ -181,17 +183,26 @@ class Clustering:
         return np.unique(self.pools, return_index=True)[1]
 
     @cached_property
+    def _search_labels(self) -> Labels:
+        """Where labels are few, a held-out one may be all that shows some side of its class."""
+        return self._with_held_out(self.pile.pseudo_labels)
+
+    def _with_held_out(self, labels: Labels) -> Labels:
+        if self.pile.held_out is None:
+            return labels
+        return np.where(self.pile.held_out >= 0, self.pile.held_out, labels)
+
+    @cached_property
     def _scores(self) -> Floats:
         """[pools, C]"""
-        labels = self.pile.pseudo_labels
         reduced = self._reduction(self.features)
-        scores = cross_fitted_scores(reduced, labels, self.groups, seed=self._seed)
+        scores = cross_fitted_scores(reduced, self._search_labels, self.groups, seed=self._seed)
         return group_means(scores, self.pools)[self.first_items]
 
     @cached_property
     def _labelled(self) -> Mask:
         """[pools]"""
-        return self.pile.pseudo_labels[self.first_items] >= 0
+        return self._search_labels[self.first_items] >= 0
 
     @cached_property
     def _reference(self) -> Mask:
@@ -200,7 +211,7 @@ class Clustering:
         An earlier round's sure members are only the cores of their classes, so they serve only
         where a person has labelled too little.
         """
-        for labels in (self.pile.labels, self.pile.pseudo_labels):
+        for labels in (self._with_held_out(self.pile.labels), self._search_labels):
             pairs = np.unique(np.column_stack([labels, self.groups])[labels >= 0], axis=0)
             classes, groups = np.unique(pairs[:, 0], return_counts=True)
             reference = np.isin(labels[self.first_items], classes[groups > 1])

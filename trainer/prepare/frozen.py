@@ -15,9 +15,14 @@ class FrozenClustering(Clustering):
         find_bursts: bool,
         seed: int,
     ) -> None:
-        features = sample.features(middle_blocks)
         pile = Pile(
-            features, sample.labels, sample.hints, sample.groups, sample.drawn, sample.shares_frame
+            sample.features(middle_blocks),
+            labels=sample.labels,
+            pseudo_labels=sample.hints,
+            groups=sample.groups,
+            drawn=sample.drawn,
+            shares_frame=sample.shares_frame,
+            held_out=sample.held_out,
         )
         super().__init__(pile, find_bursts=find_bursts, seed=seed)
         self.sample = sample
