@@ -10,7 +10,7 @@ from benchmarks.redrawn_piles import TEST, load
 from newkind.core.answers import rank
 from newkind.core.card import Calibration, ModelCard
 from newkind.core.images import Preprocessing
-from newkind.features.clustering import Clustering, Pile
+from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.lda import TEMPERATURE
 from newkind.features.vectors import unit
 from newkind.runs.results import (
@@ -44,7 +44,7 @@ def write_feature_run(folder: Path, file: Path, seed: int) -> Callable[[Path], d
     held_out = np.isin(images.groups, hidden)
 
     labels = np.where(held_out, -1, images.labels)
-    pile = Pile(images.features, labels, labels, images.groups, np.ones(len(labels), bool))
+    pile = ItemFeatures(images.features, labels, labels, images.groups, np.ones(len(labels), bool))
     clustering = Clustering(pile, find_bursts=False, seed=seed)
     fit = clustering.classifier(clustering.count())
     embeddings = unit(fit.projection(clustering.metric(images.features)))

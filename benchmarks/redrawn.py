@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.pile_scores import score_pile
 from benchmarks.redrawn_piles import Images, load, redraw
 from newkind.features.candidates import rank_candidates
-from newkind.features.clustering import Clustering, Pile
+from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.evidence import EvidenceWeights
 from newkind.features.lda import TEMPERATURE
 from newkind.features.new_classes import Rules, find_new_classes
@@ -40,7 +40,9 @@ class Sorted:
         self.images = images
         self.in_pile = images.labels < 0
         everything = np.ones(len(images.labels), bool)
-        pile = Pile(images.features, images.labels, images.labels, images.groups, everything)
+        pile = ItemFeatures(
+            images.features, images.labels, images.labels, images.groups, everything
+        )
         self.clustering = Clustering(pile, find_bursts=False, seed=seed)
 
     @cached_property

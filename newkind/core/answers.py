@@ -44,7 +44,7 @@ def decide(
     """
     assessment = assess(card, embeddings, scores)
     columns, confidences = _rank_known(card, embeddings, scores, 1 + alternatives)
-    unfamiliar, known = _for_answers(card, assessment, columns[:, 0])
+    unfamiliar, known = for_answers(card, assessment, columns[:, 0])
     confidences *= known[:, None]
 
     def choice(column: int, confidence: float) -> tuple[int, str, Status, float]:
@@ -67,7 +67,7 @@ def rank(card: ModelCard, embeddings: Points, scores: Floats, top: int) -> tuple
     """
     columns, confidences = _rank_known(card, embeddings, scores, top)
     if card.without_head().calibration.novelty:
-        assessment = _for_answers(card, assess(card, embeddings, scores), columns[:, 0])
+        assessment = for_answers(card, assess(card, embeddings, scores), columns[:, 0])
         confidences *= assessment.known[:, None]
     return columns, confidences
 
@@ -91,12 +91,12 @@ def assess(card: ModelCard, embeddings: Points, scores: Floats) -> Assessment:
     return Assessment(margin < 0, known)
 
 
-def _for_answers(card: ModelCard, assessment: Assessment, best: Indices) -> Assessment:
+def for_answers(card: ModelCard, assessment: Assessment, best: Indices) -> Assessment:
     """The novelty detector never saw a class that was made in review, so it has no say there."""
     if card.head is None or card.head.graph_calibration.novelty is None:
         return assessment
-    before_review = {cluster.id for cluster in card.head.graph_clusters}
-    has_say = np.array([cluster.id in before_review for cluster in card.clusters])[best]
+    before_review = {cluster.label for cluster in card.head.graph_clusters}
+    has_say = np.array([cluster.label in before_review for cluster in card.clusters])[best]
     return Assessment(assessment.unfamiliar & has_say, np.where(has_say, assessment.known, 1))
 
 

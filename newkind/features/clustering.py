@@ -42,7 +42,7 @@ COUNT_DOUBT = 0.3  # the share by which equal sizes may correct the count
 MOST_CLUSTERS_WITHOUT_LABELS = 200
 
 
-class Pile(NamedTuple):
+class ItemFeatures(NamedTuple):
     """Labelled and unlabelled items together."""
 
     features: Points  # [n, F] centred
@@ -64,14 +64,14 @@ class Clustering:
     """Nothing is computed until it is asked for.
 
     Args:
-        find_bursts: look for bursts that `pile.groups` does not mark.
+        find_bursts: look for bursts that `items.groups` does not mark.
     """
 
     def __init__(
-        self, pile: Pile, *, find_bursts: bool, seed: int, rules: Rules | None = None
+        self, items: ItemFeatures, *, find_bursts: bool, seed: int, rules: Rules | None = None
     ) -> None:
-        self.pile = pile
-        self.features = pile.features
+        self.items = items
+        self.features = items.features
         self.known = int(self._search_labels.max()) + 1
         self._find_bursts = find_bursts
         self._seed = seed
@@ -97,26 +97,26 @@ class Clustering:
         """`partition` as a linear classifier of `metric(features)`, for fresh images too."""
         clusters, _, even = self.partition(count)
         points = self.metric(self.features)
-        labels = self.pile.pseudo_labels
+        labels = self.items.pseudo_labels
         return fit_discriminant(points, clusters, labels, self.pools, count, even=even)
 
     def kmeans(self, count: int) -> Labels:
         """Semi-supervised k-means, which uses every cluster."""
         pooled = unit(group_means(self.points, self.pools))
-        return kmeans(pooled, count, labels=self.pile.pseudo_labels, seed=self._seed).clusters
+        return kmeans(pooled, count, labels=self.items.pseudo_labels, seed=self._seed).clusters
 
     # The space.
 
     @cached_property
     def groups(self) -> Groups:
         if not self._find_bursts:
-            return self.pile.groups
-        return with_look_alikes(unit(self.features), self.pile.groups, self.pile.labels)
+            return self.items.groups
+        return with_look_alikes(unit(self.features), self.items.groups, self.items.labels)
 
     @cached_property
     def pooled(self) -> bool:
         """Whether a group's items are of one class, and so are judged by their mean."""
-        return show_one_thing(unit(self.features), self.groups, self.pile.labels)
+        return show_one_thing(unit(self.features), self.groups, self.items.labels)
 
     @cached_property
     def pools(self) -> Groups:
@@ -124,14 +124,14 @@ class Clustering:
         if not self.pooled:
             return np.arange(len(self.features))
         groups = self.groups
-        if self.pile.shares_frame is not None:  # they may be a boar beside a deer
-            groups = np.where(self.pile.shares_frame, -1 - np.arange(len(groups)), groups)
-        keys = np.column_stack([groups, self.pile.pseudo_labels])
+        if self.items.shares_frame is not None:  # they may be a boar beside a deer
+            groups = np.where(self.items.shares_frame, -1 - np.arange(len(groups)), groups)
+        keys = np.column_stack([groups, self.items.pseudo_labels])
         return np.unique(keys, axis=0, return_inverse=True)[1]
 
     @cached_property
     def metric(self) -> Affine:
-        whitening = fit_whitening(self._reduction(self.features), self.groups, self.pile.labels)
+        whitening = fit_whitening(self._reduction(self.features), self.groups, self.items.labels)
         return self._reduction.then(whitening.matrix)
 
     @cached_property
@@ -148,7 +148,7 @@ class Clustering:
     def old_classes(self) -> Labels:
         """[n] each item's class, if there were no new ones."""
         start = self._scores.argmax(axis=1)[self.pools]
-        labels = self.pile.pseudo_labels
+        labels = self.items.pseudo_labels
         return np.where(labels >= 0, labels, self._settled(start, self.known).clusters)
 
     @cached_property
@@ -185,12 +185,12 @@ class Clustering:
     @cached_property
     def _search_labels(self) -> Labels:
         """Where labels are few, a held-out one may be all that shows some side of its class."""
-        return self._with_held_out(self.pile.pseudo_labels)
+        return self._with_held_out(self.items.pseudo_labels)
 
     def _with_held_out(self, labels: Labels) -> Labels:
-        if self.pile.held_out is None:
+        if self.items.held_out is None:
             return labels
-        return np.where(self.pile.held_out >= 0, self.pile.held_out, labels)
+        return np.where(self.items.held_out >= 0, self.items.held_out, labels)
 
     @cached_property
     def _scores(self) -> Floats:
@@ -211,7 +211,7 @@ class Clustering:
         An earlier round's sure members are only the cores of their classes, so they serve only
         where a person has labelled too little.
         """
-        for labels in (self._with_held_out(self.pile.labels), self._search_labels):
+        for labels in (self._with_held_out(self.items.labels), self._search_labels):
             pairs = np.unique(np.column_stack([labels, self.groups])[labels >= 0], axis=0)
             classes, groups = np.unique(pairs[:, 0], return_counts=True)
             reference = np.isin(labels[self.first_items], classes[groups > 1])
@@ -261,7 +261,7 @@ class Clustering:
         """
         familiarity = self.evidence.of_points[self.pools, 0]
         is_familiar = familiarity > np.median(self.evidence.reference)
-        in_the_pile = self.pile.drawn & (self.pile.pseudo_labels < 0)
+        in_the_pile = self.items.drawn & (self.items.pseudo_labels < 0)
         return bool(in_pile.old.sum() >= (is_familiar & in_the_pile).sum())
 
     @cached_property
@@ -271,7 +271,7 @@ class Clustering:
     @cached_property
     def _old_classes_are_even(self) -> bool:
         """By the median, since some of them hold a new class that has not been found."""
-        sizes = np.bincount(self._found.clusters[self.pile.drawn], minlength=self.known)
+        sizes = np.bincount(self._found.clusters[self.items.drawn], minlength=self.known)
         return bool(median_abs_deviation(np.log1p(sizes[: self.known])) <= UNEVENNESS)
 
     def grown(self, new_classes: list[NewClass]) -> Partition:
@@ -288,13 +288,13 @@ class Clustering:
         return self._settled(self.kmeans(count), count, even=even)
 
     def _settled(self, start: Labels, count: int, *, even: bool = False) -> Partition:
-        labels = self.pile.pseudo_labels
+        labels = self.items.pseudo_labels
         fit = fit_discriminant(self.points, start, labels, self.pools, count, even=even)
         return Partition(fit.clusters, count, even)
 
     def _sizes(self, count: int) -> tuple[Sizes, Sizes]:
-        labels = self.pile.pseudo_labels
+        labels = self.items.pseudo_labels
         new = count - self.known
         return estimate_sizes(
-            self.points, labels, self.pile.drawn, old=self.known, new=new, seed=self._seed
+            self.points, labels, self.items.drawn, old=self.known, new=new, seed=self._seed
         )

@@ -10,7 +10,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from newkind.features.candidates import rank_candidates
-from newkind.features.clustering import Clustering, Pile
+from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.vectors import (
     Affine,
     Groups,
@@ -66,7 +66,7 @@ class CategoryDiscovery(BaseEstimator):
         mean = points[rows].mean(axis=0)
         scales = column_scales(points[rows])
         features = (points[rows] - mean) * scales
-        pile = Pile(features, labels[rows], labels[rows], group_numbers[rows], drawn)
+        pile = ItemFeatures(features, labels[rows], labels[rows], group_numbers[rows], drawn)
         clustering = Clustering(pile, find_bursts=False, seed=seed)
         count = self._count(clustering, len(rows))
         fit = clustering.classifier(count)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from newkind.core.answers import assess, rank
+from newkind.core.answers import assess, for_answers, rank
 from newkind.core.boxes import split_name
 from newkind.core.card import ModelCard
 from newkind.core.tables import write_table
@@ -125,7 +125,8 @@ def assignments_of(
         rounds = results.round_of(block.images["row"]).tolist()
         unfamiliar = ~found.by_person & (found.given < 0)
         if unfamiliar.any() and not labelled:
-            unfamiliar &= assess(card, block.pooled, results.scores(block.pooled)).unfamiliar
+            assessment = assess(card, block.pooled, results.scores(block.pooled))
+            unfamiliar &= for_answers(card, assessment, found.cluster).unfamiliar
         for at in np.flatnonzero((found.given >= 0) == labelled).tolist():
             cluster = card.clusters[found.given[at] if labelled else found.cluster[at]]
             yield Assignment(

@@ -26,7 +26,7 @@ from newkind.trainer.model.pretrained import public_name
 from newkind.trainer.model.weights import require_exportable
 
 OPSET = 23  # the first with a fused Attention
-TORCH_TOLERANCE = 1e-3  # on unit embeddings and cosines; rounding gives about 1e-6
+TORCH_TOLERANCE = 1e-3  # on unit embeddings and their scores; rounding gives about 1e-6
 TORCH_IMAGES = 4
 
 

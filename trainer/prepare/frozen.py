@@ -1,6 +1,6 @@
 """The sample as its frozen features sort it. Training starts from this."""
 
-from newkind.features.clustering import Clustering, Pile
+from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.trainer.prepare.sample import Sample
 
 
@@ -15,7 +15,7 @@ class FrozenClustering(Clustering):
         find_bursts: bool,
         seed: int,
     ) -> None:
-        pile = Pile(
+        pile = ItemFeatures(
             sample.features(middle_blocks),
             labels=sample.labels,
             pseudo_labels=sample.hints,
