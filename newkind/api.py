@@ -15,6 +15,9 @@ from newkind.datasets.readers.entries import Reading
 from newkind.datasets.summary import summary
 from newkind.runs.folder import RunFolder
 from newkind.runs.results import Results
+from newkind.runs.run import Run
+from newkind.runs.vocabulary import read_vocabulary
+from newkind.runs.words import words_command
 from newkind.trainer.config.loading import build_config
 from newkind.trainer.prepare.saved import saved_config
 
@@ -34,6 +37,7 @@ def discover(
     classes: int | None = None,
     previous: str | Path | None = None,
     quick: bool = False,
+    vocabulary: str | Path | None = None,
     keep_going: bool = False,
     settings: Mapping[str, Any] | None = None,
     reading: Mapping[str, Any] | None = None,
@@ -51,6 +55,7 @@ def discover(
         classes: old and new together; estimated if None.
         previous: an earlier run, whose named classes count as old in this one.
         quick: embed each image once, and do no training.
+        vocabulary: a file with a name on each line, to suggest and to look for in review.
         keep_going: go on though many images, or a whole class, cannot be read.
         reading: the flags that say how to read them, such as `{"label_column": "species"}`.
         settings: config values by dotted key, such as `{"train.epochs": 10}`.
@@ -60,6 +65,7 @@ def discover(
     """
     refuse_arrays(labelled, unlabelled)
     log_to_stdout()
+    names = None if vocabulary is None else read_vocabulary(Path(vocabulary).expanduser())
     folder = RunFolder(Path(out))
     values: dict[str, Any] = {"output": str(folder.path), "data.shards": str(folder.path / SHARDS)}
     if classes is not None:
@@ -102,7 +108,21 @@ def discover(
         before = saved_config(folder).flat()
         fitting = {key: before[key] for key in fitting}
     launch(build_config({}, fitting | values))
+    _add_words(Run(folder.path), names)
     return folder.path
+
+
+def _add_words(run: Run, names: list[str] | None) -> None:
+    """If they were asked for, or cost little. A run is whole without them."""
+    from newkind.trainer.words import add_words, expects_words
+
+    try:
+        if names is not None or expects_words(run):
+            add_words(run, names)
+    except UserError as error:
+        if names is not None:
+            raise
+        log.warning("The run has no words yet. %s Then run: %s", error, words_command(run.folder))
 
 
 def _inherited(earlier: RunFolder, folder: RunFolder) -> dict[str, Any]:

@@ -90,7 +90,7 @@ export interface paths {
         };
         /**
          * Search
-         * @description Find items by path, folder, capture date and the extra columns of their table.
+         * @description Find items by words, path, folder, capture date and the extra columns of their table.
          */
         get: operations["search_api_search_get"];
         put?: never;
@@ -593,6 +593,11 @@ export interface components {
             decided: number;
             /** Suggestions */
             suggestions: string[];
+            /**
+             * Expected
+             * @description The name in the user's vocabulary that these items match best, if they were found so.
+             */
+            expected: string | null;
         };
         /** ClassExamples */
         ClassExamples: {
@@ -925,6 +930,16 @@ export interface components {
              * @description All the matches, best first.
              */
             ids: number[];
+            /**
+             * By Words
+             * @description Every item was ranked by what it shows, so only the first ones match.
+             */
+            by_words: boolean;
+            /**
+             * Note
+             * @description As `words.note` in /api/state.
+             */
+            note?: string | null;
         };
         /**
          * NamingQuestion
@@ -998,6 +1013,7 @@ export interface components {
              * @description The likeliest new class first. They are ranked again after each step.
              */
             candidates: components["schemas"]["Candidate"][];
+            words: components["schemas"]["WordsStatus"];
         };
         /** Pairs */
         Pairs: {
@@ -1164,6 +1180,19 @@ export interface components {
              */
             step?: number | null;
         };
+        /** WordsStatus */
+        WordsStatus: {
+            /**
+             * Searchable
+             * @description A search looks at what the images show, and not only at their paths.
+             */
+            searchable: boolean;
+            /**
+             * Note
+             * @description How to add words, or that they work poorly on these images.
+             */
+            note: string | null;
+        };
     };
     responses: never;
     parameters: never;
@@ -1315,7 +1344,7 @@ export interface operations {
                 label?: string | null;
                 /** @description `labelled` gives the training labels. All others are parts of the pile. */
                 show?: "all" | "undecided" | "decided" | "labelled" | "earlier";
-                /** @description Words that the path must hold. */
+                /** @description What the images show, or a part of their path. */
                 text?: string;
                 /** @description Only this folder and its subfolders. */
                 folder?: string;

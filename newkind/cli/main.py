@@ -2,7 +2,7 @@
 
 import typer
 
-from newkind.cli import exports, packing, results, review, serving, training
+from newkind.cli import exports, packing, results, review, serving, training, words
 from newkind.core.failure import explained
 
 app = typer.Typer(
@@ -11,7 +11,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (training, packing, review, results, exports, serving):
+for group in (training, packing, review, words, results, exports, serving):
     app.add_typer(group.app)
 
 

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from newkind.cli.reading import UNLABELLED, Labelled, with_reading
+from newkind.cli.words import Vocabulary
 from newkind.core.progress import log_to_stdout
 
 app = typer.Typer()
@@ -45,6 +46,7 @@ def discover(
     quick: Annotated[
         bool, Option("--quick", help="A first look: embed each image once, and do no training.")
     ] = False,
+    vocabulary: Vocabulary = None,
     keep_going: Annotated[
         bool, Option("--keep-going", help="Go on though many images, or a class, are unreadable.")
     ] = False,
@@ -62,6 +64,7 @@ def discover(
         classes=classes,
         previous=previous,
         quick=quick,
+        vocabulary=vocabulary,
         keep_going=keep_going,
         reading=reading,
         settings=parse_overrides(overrides or ()),

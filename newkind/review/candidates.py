@@ -31,7 +31,7 @@ def live_candidates(state: State, count: int = 30) -> list[Indices]:
     if neighbourhoods is None:
         return []
     groups = state.items.groups
-    dismissed = _dismissed(state)
+    dismissed = dismissed_items(state)
     taken = (state.known >= 0) | state.set_aside | _in_a_clusters_core(state)
     for items in dismissed:
         taken[items] = True
@@ -85,7 +85,8 @@ def _in_a_clusters_core(state: State) -> Mask:
     return core
 
 
-def _dismissed(state: State) -> list[Indices]:
+def dismissed_items(state: State) -> list[Indices]:
+    """The items of each candidate that was dismissed."""
     digests = state.items.digests
     order = np.argsort(digests)
     candidates = []

@@ -1,10 +1,12 @@
-"""Finding items by their path, folder, capture date and the columns of the user's table."""
+"""Finding items by what they show, and by path, folder, capture date and table columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +15,13 @@ from newkind.core.errors import UserError
 from newkind.core.tables import fold
 from newkind.datasets.dataset import Dataset
 from newkind.datasets.details import read_columns, read_details
-from newkind.features.vectors import Indices
-from newkind.review.shard_rows import shard_rows
+from newkind.features.vectors import Indices, Mask
+from newkind.review.words import ReviewWords, Words
 from newkind.runs.run import Run
+from newkind.runs.shard_rows import shard_rows
 
 MAX_OFFERED = 300  # values that a filter offers to choose from. Any other can be typed
+_PATH_LIKE = re.compile(r"[0-9/._]")
 
 
 @dataclass(frozen=True)
@@ -28,23 +32,43 @@ class Filters:
     columns: Mapping[str, str] = field(default_factory=dict)  # title -> the cell that it must have
 
 
+class Found(NamedTuple):
+    items: Indices  # best match first
+    by_words: bool  # all items were ranked by what they show, so the last ones do not match
+
+
 class Search:
     """Case, spacing and the direction of slashes never matter."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def find(self, items: Indices, text: str, filters: Filters) -> Indices:
-        """Those of `items` that pass the filters and match the text, best match first."""
-        return self.rank(items[self._passes(filters)[items]], text)
+    def find(self, items: Indices, text: str, filters: Filters, words: Words) -> Found:
+        """Those of `items` that pass the filters and match the text."""
+        items = items[self._passes(filters)[items]]
+        wanted = _plain(text)
+        if not (wanted and isinstance(words, ReviewWords) and words.can_search):
+            return Found(self._by_path(items, wanted), by_words=False)
+        if _PATH_LIKE.search(wanted):
+            by_path = self._by_path(items, wanted)
+            if len(by_path) and (" " not in wanted or wanted in self._paths[by_path[0]]):
+                return Found(by_path, by_words=False)
+        ranked = words.rank(items, text)
+        in_path = self._path_says(ranked, wanted)
+        return Found(np.concatenate([ranked[in_path], ranked[~in_path]]), by_words=True)
 
-    def rank(self, items: Indices, text: str) -> Indices:
-        """Those of `items` that match the text, best first. Only this method reads the text.
+    def _path_says(self, items: Indices, wanted: str) -> Mask:
+        """Whether the path has the text as whole words: `can/1.jpg` has "can", `scan.jpg` not."""
+        whole = re.compile(rf"(?<![^\W\d_]){re.escape(wanted)}(?![^\W\d_])")
+        paths = (self._paths[item] for item in items.tolist())
+        return np.array([wanted in path and bool(whole.search(path)) for path in paths], bool)
+
+    def _by_path(self, items: Indices, wanted: str) -> Indices:
+        """Those of `items` whose path matches, best first.
 
         An item matches if its path holds every word. A whole path or file name comes first, then
         a match within the file's name, and then one in its folders.
         """
-        wanted = _plain(text)
         words = wanted.split()
         matches = []
         for item in items.tolist():

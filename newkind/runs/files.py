@@ -13,6 +13,9 @@ INHERITED = f"{RESULTS}/inherited.sqlite"  # earlier rounds' decisions, which DE
 CANDIDATES = "candidates.csv"
 SKIPPED = "skipped.csv"
 
+# Written by `newkind words`.
+WORDS = f"{RESULTS}/words"
+
 # Written by review.
 DECISIONS = "review.sqlite"
 
@@ -27,6 +30,7 @@ REPORT = "report.html"
 JOB_LOCK = ".lock"
 JOB_TOKEN = ".job"
 DECISIONS_LOCK = ".review.lock"
+WORDS_LOCK = ".words.lock"
 PUBLISHING_LOCK = ".publish.lock"
 
 # What a run replaces or deletes at the top of its folder.

@@ -46,6 +46,7 @@ STOPS = {
     "review {run} --publish": ["run/report.html"],
     "name out --reset": inside("out", IN_A_RUN),
     "report {run}": ["run/report.html"],
+    "words out": inside("out", IN_A_RUN),
     "sort {run} --out out": ["out", "out/cat/mine.png"],
     "dataset {run} --format coco --out out": ["out", "out/annotations.json"],
     "dataset {run} --format parquet --out out.parquet": ["out.parquet", "out.parquet/part-0"],

@@ -90,14 +90,19 @@ def choose_feed(
     return StreamingFeed(encoder, sampler, seed)
 
 
+def decoding_workers(device: torch.device) -> int:
+    if device.type == "cpu":  # the backbone keeps every core busy already
+        return 0
+    return max(1, min(MAX_WORKERS, cpu_count() // local_ranks() - 1))
+
+
 def _choose_encoder(config: Config, data: TrainingSet, prefix: Prefix, world: World) -> Encoder:
     bf16 = config.train.precision == "bf16"
     if config.train.precision == "auto" and not config.is_quick:
         bf16 = all(world.all_gather_object(has_bf16(world.device)))
     workers = config.data.workers
-    if workers == "auto":  # on a CPU the backbone keeps every core busy already
-        share = max(1, min(MAX_WORKERS, cpu_count() // local_ranks() - 1))
-        workers = 0 if world.device.type == "cpu" else share
+    if workers == "auto":
+        workers = decoding_workers(world.device)
     return Encoder(views_for(config, data), prefix, world.device, bf16=bf16, workers=workers)
 
 

@@ -66,6 +66,8 @@ export const Brand = () => (
 function SearchBox() {
   const input = useRef<HTMLInputElement>(null);
   const { view, subject, options, visit } = route.value;
+  const { words } = current();
+  const prompt = words.searchable ? "Search by words or path" : "Search paths";
   useKeys({ "/": () => input.current?.select() });
   function submit(event: SubmitEvent) {
     event.preventDefault();
@@ -82,7 +84,8 @@ function SearchBox() {
         key={visit}
         type="search"
         aria-label="Search"
-        placeholder={view === "class" ? "Search this class" : "Search paths"}
+        placeholder={view === "class" ? "Search this class" : prompt}
+        title={words.note ?? undefined}
         defaultValue={view === "search" ? subject : ""}
       />
     </form>

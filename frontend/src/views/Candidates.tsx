@@ -13,6 +13,9 @@ import { counted } from "../words";
 
 const SHOWN = 24; // of a candidate's images. Only those shown are decided
 
+/** Two expected names may have the same best match. */
+const identity = ({ ids, expected }: Schemas["Candidate"]) => `${ids[0]}/${expected ?? ""}`;
+
 interface CardProps {
   candidate: Schemas["Candidate"];
   rank: number;
@@ -21,16 +24,17 @@ interface CardProps {
 
 function Card({ candidate, rank, onDismiss }: CardProps) {
   const ids = candidate.ids.slice(0, SHOWN);
-  const [wrong, setWrong] = useKept<number[]>(`candidate/${ids[0]}`, []);
+  const [wrong, setWrong] = useKept<number[]>(`candidate/${identity(candidate)}`, []);
   // When the list moves up, a second click would land on a card that nobody has looked at.
   const seen = useSeen(ids, `${rank}/${ids[0]}`);
-  const { suggestions } = candidate;
-  const name = (typed?: string) => accept(ids, wrong, { suggestions, typed });
+  const { suggestions, expected } = candidate;
+  const name = (typed?: string) =>
+    accept(ids, wrong, { suggestions: expected ? [expected] : suggestions, typed });
   const predicted = new Set(ids.flatMap((id) => itemOf(id)?.label ?? []));
   return (
     <section class="card" aria-label={`Candidate ${rank}`}>
       <header>
-        <h2>Candidate {rank}</h2>
+        <h2>{expected ? `Best matches for “${expected}”` : `Candidate ${rank}`}</h2>
         <p class="soft">
           {counted(candidate.ids.length, "image")}
           {predicted.size > 0 && `, now in ${[...predicted].slice(0, 2).join(" and ")}`}
@@ -74,7 +78,7 @@ export function Candidates() {
           <div class="cards">
             {open.map((candidate, n) => (
               <Card
-                key={candidate.ids[0]}
+                key={identity(candidate)}
                 candidate={candidate}
                 rank={n + 1}
                 onDismiss={() => dismiss(candidate.ids)}

@@ -7,6 +7,7 @@ import { Header, Waiting } from "../parts/layout";
 import { accept, acceptText, Proposal } from "../parts/Proposal";
 import { nameNow } from "../state/actions";
 import { openDialog } from "../state/dialogs";
+import { current } from "../state/overview";
 import { route, setOptions } from "../state/route";
 import { counted } from "../words";
 import { chosenShow, List, ShowChoices } from "./Browse";
@@ -101,18 +102,19 @@ export function Search({ subject: text }: { subject: string }) {
   const query = { text, label, show, folder, since, until, where, count: 0 };
   const reply = useReply("search", query);
   const found = reply.data?.ids.length;
+  const { searchable, note } = current().words;
+  const byWords = reply.data?.by_words ?? searchable;
+  const title = byWords ? `Best matches for “${text}”` : `Paths with “${text}”`;
   const lead = found === undefined ? "Searching…" : counted(found, "image");
   return (
     <>
-      <Header
-        title={text ? `Paths with “${text}”` : "Search"}
-        lead={label ? `${lead} in ${label}` : lead}
-      >
+      <Header title={text ? title : "Search"} lead={label ? `${lead} in ${label}` : lead}>
         {label && <Button onClick={() => setOptions({ label: "" })}>Search all classes</Button>}
         <Button disabled={!found} onClick={() => openDialog(<MakeClass query={query} />)}>
           Make a class from this search…
         </Button>
       </Header>
+      {note && <p class="notice">{note}</p>}
       <Filters />
       <List
         name={JSON.stringify(query)}

@@ -7,8 +7,8 @@ import numpy as np
 from newkind.core.boxes import split_name
 from newkind.review import steps
 from newkind.review.app import replies
-from newkind.review.candidates import live_candidates
 from newkind.review.estimate import estimate
+from newkind.review.words import Words
 from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
 from newkind.runs.run import Change
@@ -18,7 +18,7 @@ def images(state: State, ids: Iterable[int]) -> list[replies.ItemDetails]:
     return [_image(state, id) for id in ids]
 
 
-def classes(state: State) -> list[replies.ClassSummary]:
+def classes(state: State, words: Words) -> list[replies.ClassSummary]:
     """All but the unnamed clusters that have no item left."""
 
     def count(items: np.ndarray) -> np.ndarray:
@@ -30,6 +30,7 @@ def classes(state: State) -> list[replies.ClassSummary]:
     labelled = count(~pile)
     typical_last = np.argsort(state.typicality)
     covers = dict(zip(state.labels[typical_last].tolist(), typical_last.tolist(), strict=True))
+    suggestions = words.class_suggestions(state)
     return [
         replies.ClassSummary(
             label=cluster.label,
@@ -41,19 +42,22 @@ def classes(state: State) -> list[replies.ClassSummary]:
             decided=int(decided[index]),
             labelled=int(labelled[index]),
             cover=covers.get(index),
-            suggestions=[],
+            suggestions=suggestions.get(index, []),
         )
         for index, cluster in enumerate(state.classes)
         if index in covers or not is_unnamed(cluster)
     ]
 
 
-def candidates(state: State) -> list[replies.Candidate]:
+def candidates(state: State, words: Words) -> list[replies.Candidate]:
     return [
         replies.Candidate(
-            ids=members.tolist(), decided=int(state.decided[members].sum()), suggestions=[]
+            ids=items.tolist(),
+            decided=int(state.decided[items].sum()),
+            suggestions=suggestions,
+            expected=expected,
         )
-        for members in live_candidates(state)
+        for items, suggestions, expected in words.candidates(state)
     ]
 
 

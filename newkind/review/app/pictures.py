@@ -4,8 +4,8 @@ import io
 
 from newkind.core.errors import UserError
 from newkind.core.images import ImageError, decode
-from newkind.review.shard_rows import shard_rows
 from newkind.runs.run import Run
+from newkind.runs.shard_rows import shard_rows
 
 _FIX = "If they have moved, start again with `newkind review RUN --shards SHARDS`."
 

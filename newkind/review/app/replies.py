@@ -63,6 +63,10 @@ class Ids(Reply):
 class Matches(Images):
     ids: list[int]
     """All the matches, best first."""
+    by_words: bool
+    """Every item was ranked by what it shows, so only the first ones match."""
+    note: str | None = None
+    """As `words.note` in /api/state."""
 
 
 class SearchFilters(Reply):
@@ -131,6 +135,15 @@ class Candidate(Reply):
     ids: list[int]
     decided: int
     suggestions: list[str]
+    expected: str | None
+    """The name in the user's vocabulary that these items match best, if they were found so."""
+
+
+class WordsStatus(Reply):
+    searchable: bool
+    """A search looks at what the images show, and not only at their paths."""
+    note: str | None
+    """How to add words, or that they work poorly on these images."""
 
 
 class SpotCheckEstimate(Reply):
@@ -169,6 +182,7 @@ class Overview(Reply):
     classes: list[ClassSummary]
     candidates: list[Candidate]
     """The likeliest new class first. They are ranked again after each step."""
+    words: WordsStatus
 
 
 class NamingQuestion(Reply):

@@ -38,7 +38,7 @@ class ListQuery(PartOfPile):
 
 class SearchQuery(PartOfPile):
     text: str = ""
-    """Words that the path must hold."""
+    """What the images show, or a part of their path."""
     folder: str = ""
     """Only this folder and its subfolders."""
     since: date | None = None

@@ -13,6 +13,7 @@ from newkind.review.app.pictures import Pictures
 from newkind.review.mistakes import likely_mistakes
 from newkind.review.queue import Queue, alike_classes
 from newkind.review.search import Search
+from newkind.review.words import Words, load_words, words_version
 from newkind.runs import files
 from newkind.runs.labels.state import State
 from newkind.runs.run import Run
@@ -28,6 +29,11 @@ class ReviewSession:
         # Every tab asks for the overview every few seconds.
         self._cached_overview = lru_cache(1)(self._overview)
         self._cached_is_edited = lru_cache(1)(lambda _: self._is_edited())
+        self._cached_words = lru_cache(1)(lambda _: load_words(run))
+
+    @property
+    def words(self) -> Words:
+        return self._cached_words(words_version(self.run))
 
     def item(self, id: int) -> int:
         if id >= len(self.run.items):
@@ -37,7 +43,7 @@ class ReviewSession:
     def overview(self) -> replies.Overview:
         file = self.run.folder / files.ASSIGNMENTS
         written = file.stat().st_mtime_ns if file.exists() else 0
-        return self._cached_overview(self.run.state, written)
+        return self._cached_overview(self.run.state, self.words, written)
 
     @cached_property
     def map_places(self) -> np.ndarray:
@@ -48,7 +54,7 @@ class ReviewSession:
         has_checksum = (self.run.folder / files.ASSIGNMENTS_CHECKSUM).exists()
         return has_checksum and self.run.edited_copy is not None
 
-    def _overview(self, state: State, written: int) -> replies.Overview:
+    def _overview(self, state: State, words: Words, written: int) -> replies.Overview:
         """`written` is the time of `assignments.csv`, which each publishing changes."""
         items = state.items
         pile = items.in_pile & items.this_round
@@ -70,8 +76,9 @@ class ReviewSession:
             estimate=describe.accuracy(state),
             mistakes=len(likely_mistakes(state)),
             pairs=len(alike_classes(state)),
-            classes=describe.classes(state),
-            candidates=describe.candidates(state),
+            classes=describe.classes(state, words),
+            candidates=describe.candidates(state, words),
+            words=replies.WordsStatus(searchable=words.can_search, note=words.note),
         )
 
 

@@ -26,6 +26,7 @@ from newkind.runs.report.flaws import Flaws, find_flaws
 from newkind.runs.report.fresh import fresh_accuracy
 from newkind.runs.report.layout import lay_out
 from newkind.runs.report.skipped import skipped_files
+from newkind.runs.report.suggestions import suggest_names
 from newkind.runs.report.survey import EXAMPLES, MISTAKES, Example, Survey
 from newkind.runs.report.thumbnails import MAX_COUNT, thumbnails
 from newkind.runs.results import Results
@@ -89,6 +90,10 @@ def render_report(
     new = [panel for panel in not_old if panel.size and not panel.is_junk]
     junk = [panel for panel in not_old if panel.size and panel.is_junk]
     candidates = [_candidate_panel(n, rows, survey) for n, rows in enumerate(shown_candidates, 1)]
+    candidate_digests = [
+        np.array([survey.examples[row].digest for row in rows.tolist()], np.uint64)
+        for rows in shown_candidates
+    ]
 
     # The most needed first, in case there is no room for all.
     examples = [panel.typical[0] for panel in new + old if panel.typical] + survey.mistakes
@@ -120,6 +125,7 @@ def render_report(
         nearest_new=nearest(new),
         candidates=candidates,
         candidate_count=len(all_candidates),
+        suggestions=suggest_names(results, card, reviewed, candidate_digests),
         fresh=fresh_accuracy(results, card, reviewed),
         flaws=flaws,
         pictures=pictures,

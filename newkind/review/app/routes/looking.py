@@ -15,7 +15,6 @@ from newkind.review import steps, views
 from newkind.review.app import describe, replies, requests
 from newkind.review.app.routes.router import new_router
 from newkind.review.app.session import CurrentSession
-from newkind.review.candidates import live_candidates
 from newkind.review.search import Filters
 from newkind.runs import assignments, files
 from newkind.runs.labels.state import State
@@ -45,10 +44,10 @@ def list_items(
 
     items = _selected(state, query)
     if query.candidate is not None:
-        candidates = live_candidates(state)
+        candidates = session.words.candidates(state)
         if query.candidate > len(candidates):
             raise UserError(f"There are only {len(candidates)} candidates now.")
-        members = candidates[query.candidate - 1]
+        members = candidates[query.candidate - 1].items
         items = members[np.isin(members, items)]
     elif query.like is not None:
         items = views.by_likeness(state, items, np.array([session.item(query.like)]))
@@ -88,12 +87,15 @@ def picture(
 def search(
     session: CurrentSession, query: Annotated[requests.SearchQuery, Query()]
 ) -> replies.Matches:
-    """Find items by path, folder, capture date and the extra columns of their table."""
+    """Find items by words, path, folder, capture date and the extra columns of their table."""
     state = session.run.state
     columns = dict(condition.split("=", 1) for condition in query.where)
     filters = Filters(query.folder, query.since, query.until, columns)
-    ids = session.search.find(_selected(state, query), query.text, filters).tolist()
-    return replies.Matches(images=describe.images(state, ids[: query.count]), ids=ids)
+    words = session.words
+    found = session.search.find(_selected(state, query), query.text, filters, words)
+    ids = found.items.tolist()
+    images = describe.images(state, ids[: query.count])
+    return replies.Matches(images=images, ids=ids, by_words=found.by_words, note=words.note)
 
 
 @router.get("/search/filters")
