@@ -17,6 +17,7 @@ from newkind.features.whitening import fit_label_whitening
 UNFAMILIAR_SHARE = 0.05  # of ordinary images
 CLUSTER_EXAMPLES = 12  # groups that stand for a cluster with no labels
 STEEPNESS = 4.0  # log-odds of being known, for each standard deviation of familiarity
+HIGHEST_MIDPOINT = 0.75  # of the usual familiarity, since a clean pile has no unknown class
 
 
 class NoveltyDetector(NamedTuple):
@@ -64,6 +65,7 @@ def fit_novelty_detector(
     # The pile's images of unknown classes are those that make it less familiar than the examples.
     unknown_share = excess_below(familiarity[~is_example], familiarity[is_example])
     midpoint = np.quantile(ordinary, max(unknown_share, UNFAMILIAR_SHARE / 2))
+    midpoint = min(midpoint, HIGHEST_MIDPOINT * np.median(familiarity[is_example]))
     return NoveltyDetector(classifier, float(bar), float(midpoint), slope)
 
 
