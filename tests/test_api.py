@@ -151,7 +151,7 @@ def test_sixty_images_a_class_of_two_and_an_old_class_missing_from_the_pile(back
 
 def test_an_unnamed_id_follows_its_members_to_another_prototype():
     clusters = tuple(
-        Cluster(id=i, label=str(i), status="new" if i else "old") for i in (0, 2, 5, 6)
+        Cluster(id=i, label=f"new-{i:03d}", status="new" if i else "old") for i in (0, 2, 5, 6)
     )
     earlier, now = np.array([1, 1, 1, 1, 2]), np.array([3, 3, 0, 2, 2])
     assert [cluster.id for cluster in following_members(clusters, earlier, now)] == [0, 6, 5, 2]
