@@ -11,7 +11,7 @@ import numpy as np
 
 PAGE = 10
 CLEAR_MAJORITY = 0.6  # of the images on a screen, for the person to take them for one class
-LOOKED_AT = 16  # images of a cluster, before naming it
+LOOKED_AT = 6  # images of a cluster, before naming it
 MOST_GROW_PAGES = 10
 
 Json = dict[str, Any]
@@ -114,11 +114,17 @@ class Person:
         images = self.app.get("search", count=len(self.truth))["images"]
         return {image["id"]: image["path"] for image in images}
 
+    def name_clusters(self) -> None:
+        for entry in self.classes():
+            if entry["unnamed"]:
+                self.name_or_merge(entry["label"])
+
     def _class_of(self, label: str) -> str | None:
         """From a screen of images, spread over the more typical half of a class."""
         ids = self.app.get("list", label=label)["ids"]
         typical_half = ids[: max(LOOKED_AT, len(ids) // 2)]
-        return _majority(self._look_at(typical_half[:: max(1, len(typical_half) // LOOKED_AT)]))
+        screen = typical_half[:: max(1, len(typical_half) // LOOKED_AT)][:LOOKED_AT]
+        return _majority(self._look_at(screen)) if screen else None
 
     def _look_at(self, ids: list[int]) -> dict[int, str]:
         images = self.app.get("items", ids=",".join(map(str, ids)))["images"]

@@ -31,7 +31,7 @@ from newkind.runs.truth import read_truth
 from tests.review.apps import Script
 
 SEEN = 0.05  # of the pile, in the queue
-BUDGET = 300  # images seen, in candidates and the queue
+BUDGET = 300  # images seen, in unnamed clusters, candidates and the queue
 CANDIDATES = 10
 FINDABLE = 8  # images that a new class must have in the pile
 LABELS_A_CLASS = 20
@@ -60,11 +60,22 @@ class Case:
 
 
 def queue(case: Case) -> Figures:
+    """The queue alone never names a cluster, so it is also measured after the clusters are named.
+
+    Naming takes a look at 6 images of each cluster, on top of the 5%.
+    """
     figures = {}
-    for errs, who in ((False, "right answers"), (True, "with slips")):
+    images = int(SEEN * len(case.truth))
+    for errs, names, who in (
+        (False, False, "alone"),
+        (False, True, "clusters named first"),
+        (True, True, "clusters named first, with slips"),
+    ):
         with case.review(errs=errs) as (person, _):
             figures["right at the start"] = _right(case.truth, person.predictions())
-            person.answer_queue(int(SEEN * len(case.truth)))
+            if names:
+                person.name_clusters()
+            person.answer_queue(images)
             figures[f"queue, 5% seen, {who}: right"] = _right(case.truth, person.predictions())
     return figures
 
@@ -72,13 +83,14 @@ def queue(case: Case) -> Figures:
 def finding(case: Case) -> Figures:
     with case.review() as (person, _):
         old = _old_classes(person)
+        person.name_clusters()
         for _ in range(CANDIDATES):
             person.judge_candidate()
         person.answer_queue(BUDGET - len(person.seen))
         true, predicted = _aligned(case.truth, person.predictions())
     findable = [name for name in set(true) - old if (true == name).sum() >= FINDABLE]
     found = [_f1(true == name, predicted == name) >= 0.5 for name in findable]
-    return {"candidates and queue, 300 seen: new classes found, %": 100 * float(np.mean(found))}
+    return {"300 images seen: new classes found, %": 100 * float(np.mean(found))}
 
 
 def class_tools(case: Case) -> Figures:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from newkind.core.errors import UserError
 from newkind.review import steps
+from newkind.review.preview import preview
 from newkind.review.queue import Queue
 from newkind.runs.run import Run
 
@@ -75,13 +76,21 @@ class Review:
         """Take the last step back."""
         self._run.undo()
 
-    def publish(self) -> str:
+    def publish(self, *, accept_worse: bool = False) -> str:
         """Write the decisions into the model, `assignments.csv` and the report.
+
+        Args:
+            accept_worse: publish even a model that is clearly worse than the published one.
 
         Returns:
             The model's new id.
         """
-        return self._run.publish().id
+        draft = self._run.draft()
+        if not accept_worse:
+            found = preview(self._run, draft)
+            if found.verdict == "worse":
+                raise UserError(f"{found.message} To publish it anyway, pass accept_worse=True.")
+        return self._run.publish(draft).id
 
     @cached_property
     def _queue(self) -> Queue:

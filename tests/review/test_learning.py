@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import newkind
 from newkind.core.answers import decide
+from newkind.core.errors import UserError
 from newkind.runs.results import Block, write_part, write_summary
 from newkind.runs.run import Run
 from tests.review.apps import Script
@@ -93,6 +95,18 @@ def test_a_few_strangers_in_a_cluster_do_not_give_it_their_name(tmp_path, strang
 
 
 @pytest.mark.parametrize("bursts", [None, in_fours])
+@pytest.mark.parametrize("moved", [2, 8])
+def test_a_cluster_outlives_its_most_typical_images_until_the_person_agrees(tmp_path, bursts, moved):
+    scene = Scene(tmp_path, [60, 60, 80], old=2, clusters=[(2,)], bursts=bursts)
+    first = [image["path"] for image in scene.app.listed(label="new-002")[:moved]]
+    question = scene.app.decide(first, "crow")["question"]
+    assert question["cluster"] == "new-002"
+    assert scene.app.sizes()["new-002"] >= 60
+    scene.app.post("rename", label="new-002", name="crow", merge=True)
+    assert scene.app.labels(scene.paths(2)) == {"crow"}
+
+
+@pytest.mark.parametrize("bursts", [None, in_fours])
 def test_grow_goes_on_after_a_rejection_and_stops_at_the_edge(tmp_path, bursts):
     scene = Scene(tmp_path, [200, 200, 120, 80], old=2, noise=1.2, bursts=bursts)
     scene.app.decide(scene.paths(2)[:2], "owl")
@@ -166,6 +180,10 @@ def test_the_preview_names_a_class_that_wrong_answers_have_ruined(tmp_path):
     preview = scene.app.get("preview")
     assert preview["verdict"] == "worse" and "loses most in: a." in preview["message"]
     assert preview["right_after"] < preview["right_before"]
+    with pytest.raises(UserError, match="accept_worse=True"):
+        newkind.Review(tmp_path).publish()
+    assert Run(tmp_path).card.head is None
+    assert newkind.Review(tmp_path).publish(accept_worse=True) == Run(tmp_path).card.id
 
 
 def test_nothing_is_learnt_from_the_test_set(tmp_path):
