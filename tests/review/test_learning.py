@@ -96,7 +96,9 @@ def test_a_few_strangers_in_a_cluster_do_not_give_it_their_name(tmp_path, strang
 
 @pytest.mark.parametrize("bursts", [None, in_fours])
 @pytest.mark.parametrize("moved", [2, 8])
-def test_a_cluster_outlives_its_most_typical_images_until_the_person_agrees(tmp_path, bursts, moved):
+def test_a_cluster_outlives_its_most_typical_images_until_the_person_agrees(
+    tmp_path, bursts, moved
+):
     scene = Scene(tmp_path, [60, 60, 80], old=2, clusters=[(2,)], bursts=bursts)
     first = [image["path"] for image in scene.app.listed(label="new-002")[:moved]]
     question = scene.app.decide(first, "crow")["question"]
