@@ -53,11 +53,11 @@ def open_edge(scores: Floats, sides: Edge, answered: Indices, belongs: Mask) -> 
     inside, outside = sides
 
     if len(inside):
-        around = _around(answer_scores, np.median(scores[inside[:WITNESSES]]))
+        around = _around(answer_scores, float(np.median(scores[inside[:WITNESSES]])))
         if belongs[around].sum() >= WITNESSES - SLIPS:
             inside = inside[:0]
     if len(outside):
-        around = _around(answer_scores, np.median(scores[outside[:WITNESSES]]))
+        around = _around(answer_scores, float(np.median(scores[outside[:WITNESSES]])))
         if (~belongs[around]).sum() >= WITNESSES - SLIPS:
             outside = outside[:0]
     return Edge(inside, outside)

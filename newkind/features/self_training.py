@@ -135,7 +135,8 @@ def held_out_scores(
 def class_weights(labels: Labels) -> Floats:
     """[n] weights with a mean of 1 that give every class the same total."""
     sizes = np.bincount(labels)
-    return (len(labels) / max(1, np.count_nonzero(sizes)) / sizes[labels]).astype(np.float32)
+    mean_size = len(labels) / max(1, int(np.count_nonzero(sizes)))
+    return (mean_size / sizes[labels]).astype(np.float32)
 
 
 def with_bias(points: Points) -> Points:
@@ -171,8 +172,8 @@ def _fit_with_negatives(
 def _temperature(examples: Points, evidence: Evidence, offsets: Floats) -> float:
     """From leave-one-out scores. The only example of a class cannot be left out."""
     labels = evidence.labels
-    usable = evidence.calibrating & (np.bincount(labels)[labels] > 1)
-    usable = thinned(np.flatnonzero(usable), SAMPLE // 2)
+    is_usable = evidence.calibrating & (np.bincount(labels)[labels] > 1)
+    usable = thinned(np.flatnonzero(is_usable), SAMPLE // 2)
     if not len(usable):
         return USUAL_TEMPERATURE
     scores = held_out_scores(examples[:, :-1], labels, len(offsets))[usable] + offsets

@@ -44,6 +44,8 @@ def edit(run, path, label):
 def test_publishing_writes_what_the_app_shows_and_the_model_agrees(run, app):
     app.decide(BLUE[:3], "sky")
     app.decide(WHITE[:4], "junk")
+    app.post("rename", label="new-002", name="sky")
+    app.post("rename", label="new-009", name="junk")
     assert not app.get("state")["published"]
     unpublished = list(Run(run).assignments())
     assert {a.label for a in unpublished if a.source == "person"} == {"sky", "junk"}

@@ -51,9 +51,9 @@ def fit_head(state: State) -> tuple[list[int], Floats]:
 
 def _fit(labelled: Examples, rejections: Examples) -> Floats:
     """[d + 1, K]. Rejections weigh more and more, until none of their items gets its class."""
-    points, allowed, weights = map(np.concatenate, zip(labelled, rejections, strict=True))
-    points = _with_intercept(points)
-    weights = weights.astype(np.float32)
+    points = _with_intercept(np.concatenate([labelled.points, rejections.points]))
+    allowed = np.concatenate([labelled.allowed, rejections.allowed])
+    weights = np.concatenate([labelled.weights, rejections.weights]).astype(np.float32)
     rejecting = np.arange(len(labelled.points), len(points))
     coefficients = fit_softmax(points, allowed, weights, penalty=PENALTY)
     for _ in range(INSISTING):
