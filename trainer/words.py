@@ -171,7 +171,7 @@ def _old_centres(run: Run, images: ImageEmbeddings) -> dict[str, Floats]:
     """By label, from the items that a person labelled."""
     state = run.state
     centres = {}
-    for label in sorted(state.old_labels & state.index.keys()):
+    for label in sorted(cluster.label for cluster in state.classes if cluster.status == "old"):
         members = run.items.digests[state.known == state.index[label]]
         sample = np.sort(members[images.has(members)])[:CLASS_SAMPLE]
         if len(sample):

@@ -14,7 +14,7 @@ from newkind.runs.names import is_unnamed
 from newkind.runs.run import Run
 from newkind.runs.words import RunWords, open_words, words_command
 from newkind.words.naming import CLASS_SAMPLE, centre_of
-from newkind.words.ranking import Ranker
+from newkind.words.ranking import Ranker, best_first
 from newkind.words.store import MANIFEST
 from newkind.words.text_encoder import plain_words
 
@@ -73,7 +73,7 @@ class ReviewWords:
     def rank(self, items: Indices, text: str) -> Indices:
         """All of `items`; first the one that shows the text best."""
         [scores] = self._ranker.scores(self._words.query(text)[None])
-        return self._ranker.best_first(items, scores)
+        return best_first(items, scores)
 
     def class_suggestions(self, state: State) -> dict[int, list[str]]:
         """By index into `state.classes`, for those that have no name yet."""
@@ -125,7 +125,7 @@ class ReviewWords:
             part = slice(start, min(start + _NAMES_AT_ONCE, len(names)))
             scores = self._ranker.scores(self._words.name_embeddings[part])
             for name, row in zip(names[part], scores, strict=True):
-                best = self._ranker.best_first(pile, row)[:MATCHES_KEPT]
+                best = best_first(pile, row)[:MATCHES_KEPT]
                 first_of_group = np.unique(items.groups[best], return_index=True)[1]
                 matches[name] = best[np.sort(first_of_group)]
         return matches

@@ -7,13 +7,10 @@ image loses where the name of an old class fits it better than the text does.
 import numpy as np
 from scipy.special import log_expit, logsumexp
 
-from newkind.features.neighbours import knn_within
-from newkind.features.vectors import Floats, Indices, Points, unit
+from newkind.features.vectors import Floats, Indices, Points
 
 SCALE = 112  # from a cosine to a logit, as SigLIP 2 base has learnt it
 RIVAL_WEIGHT = 2
-RERANKED = 200  # of the best images
-NEIGHBOURS = 3
 _BLOCK_ROWS = 8192
 
 
@@ -37,16 +34,7 @@ class Ranker:
         logits = SCALE * (texts @ self._images.T)
         return logits + RIVAL_WEIGHT * log_expit(logits - self._rival_logits)
 
-    def best_first(self, items: Indices, scores: Floats) -> Indices:
-        """`items` in order, by one row of `scores`.
 
-        Among the best, an image's neighbours have half the say, since one image's score is noisy.
-        """
-        ranked = items[np.argsort(-scores[items])]
-        best = ranked[:RERANKED]
-        if len(best) > NEIGHBOURS:
-            centred = unit(self._images[best] - self._images[best].mean(axis=0))
-            neighbours = best[knn_within(centred, NEIGHBOURS).indices]
-            smoothed = scores[best] + scores[neighbours].mean(axis=1)
-            ranked[:RERANKED] = best[np.argsort(-smoothed, kind="stable")]
-        return ranked
+def best_first(items: Indices, scores: Floats) -> Indices:
+    """`items` in order, by one row of `Ranker.scores`."""
+    return items[np.argsort(-scores[items], kind="stable")]

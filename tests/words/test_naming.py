@@ -2,7 +2,7 @@ import numpy as np
 
 from newkind.features.vectors import unit
 from newkind.words.naming import Namer, Verdict, judge, with_old_classes
-from newkind.words.ranking import Ranker
+from newkind.words.ranking import Ranker, best_first
 
 NAMES = ["owl", "hawk", "kite", "crow", "car", "bus", "van", "tram", "cart", "deer"]
 WORKS = Verdict(classes=10, right=8, typical_score=0.11)
@@ -43,4 +43,4 @@ def test_a_look_alike_from_an_old_class_ranks_below_a_match_and_above_the_unrela
     text, rival, _ = np.eye(3)
     images = unit(np.array([[0.11, 0.125, 1], [0.10, 0.08, 1], [0.02, 0.03, 1]]))
     ranker = Ranker(images, rival[None])
-    assert ranker.best_first(np.arange(3), ranker.scores(text[None])[0]).tolist() == [1, 0, 2]
+    assert best_first(np.arange(3), ranker.scores(text[None])[0]).tolist() == [1, 0, 2]

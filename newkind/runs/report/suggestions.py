@@ -1,6 +1,7 @@
 """The names that the report suggests for unnamed clusters and for candidates."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Suggestions(NamedTuple):
 
 
 def suggest_names(
-    results: Results, card: ModelCard, reviewed: Reviewed | None, candidates: list[Indices]
+    results: Results, card: ModelCard, reviewed: Reviewed | None, candidates: Sequence[Indices]
 ) -> Suggestions:
     """Each of `candidates` is the digests of its items."""
     try:
