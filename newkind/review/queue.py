@@ -17,6 +17,7 @@ from newkind.runs.names import is_unnamed
 EXPLORING_SHARE = 0.6  # of a page
 EXPLORING_UNTIL = 0.1  # of the pile is decided
 EDGE_SHARE = 0.3  # of a page, at most
+ASKED_OF_A_CLUSTER = 3  # typical members, unless fewer settle what it is
 FEW_LABELS = 16  # up to this, a new class is asked about at its edge
 REGION = 40  # neighbours that an item can speak for
 PROBES = 6000  # items of the pile among which regions are sought
@@ -68,7 +69,7 @@ class Queue:
         return self._shuffled[state.known[self._shuffled] < 0][:count]
 
     def _of_unnamed_clusters(self, state: State, free: Mask) -> list[int]:
-        """The most typical item of each unnamed cluster that nobody has judged, largest first."""
+        """The next most typical item of each unnamed cluster that is in doubt, largest first."""
         items = self._items
         chosen = []
         for members in sorted(items.members, key=len, reverse=True):
@@ -77,7 +78,8 @@ class Queue:
             if prototype not in state.cluster_examples or not is_unnamed(state.classes[own]):
                 continue
             typical = members[items.is_typical[members]]
-            if (state.known[typical] < 0).all():
+            answered = state.answers.one_each(typical[state.known[typical] >= 0])
+            if len(answered) < ASKED_OF_A_CLUSTER and own not in state.known[answered]:
                 chosen += typical[free[typical]][:1].tolist()
         return chosen
 

@@ -8,6 +8,7 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 from newkind.features import self_training
+from newkind.features.discrepancy import discrepancy
 from newkind.features.label_noise import suspect_labels
 from newkind.features.self_training import Evidence, class_shares, fit_classifier
 from newkind.features.softmax import fit_softmax
@@ -78,6 +79,13 @@ def test_a_partial_label_is_indifferent_between_the_classes_that_it_allows():
     point = np.ones((1, 1))
     scores = fit_softmax(point, np.array([[True, True, False]]), np.ones(1), penalty=0.01)[0]
     assert softmax(scores) == pytest.approx([0.5, 0.5, 0], abs=0.03)
+
+
+def test_the_discrepancy_is_zero_for_fair_samples_and_large_for_another_class():
+    points, _ = classes([300, 300], noise=1)
+    fair = [discrepancy(points[start : start + 3], points[150:300]) for start in range(0, 150, 3)]
+    assert np.mean(fair) == pytest.approx(0, abs=0.04)
+    assert discrepancy(points[300:303], points[150:300]) > 1
 
 
 def test_hard_items_are_not_listed_as_mistakes_but_wrong_labels_are():

@@ -95,17 +95,11 @@ def test_a_few_strangers_in_a_cluster_do_not_give_it_their_name(tmp_path, strang
 
 
 @pytest.mark.parametrize("bursts", [None, in_fours])
-@pytest.mark.parametrize("moved", [2, 8])
-def test_a_cluster_outlives_its_most_typical_images_until_the_person_agrees(
-    tmp_path, bursts, moved
-):
+def test_labels_on_a_fair_sample_of_a_cluster_count_for_the_rest_of_it(tmp_path, bursts):
     scene = Scene(tmp_path, [60, 60, 80], old=2, clusters=[(2,)], bursts=bursts)
-    first = [image["path"] for image in scene.app.listed(label="new-002")[:moved]]
-    question = scene.app.decide(first, "crow")["question"]
-    assert question["cluster"] == "new-002"
-    assert scene.app.sizes()["new-002"] >= 60
-    scene.app.post("rename", label="new-002", name="crow", merge=True)
+    scene.app.decide([image["path"] for image in scene.app.listed(label="new-002")[:8]], "crow")
     assert scene.app.labels(scene.paths(2)) == {"crow"}
+    assert Run(tmp_path).state.names[2] == "new-002"  # predictions changed, and no name did
 
 
 @pytest.mark.parametrize("bursts", [None, in_fours])

@@ -114,7 +114,9 @@ class State:
     @cached_property
     def cluster_examples(self) -> dict[int, Indices]:
         """Prototype -> the typical members that stand for a cluster with too few labels."""
-        return cluster_examples(self.items, self.answers, self.of_prototype)
+        return cluster_examples(
+            self.items, self.space, self.answers, self.classes, self.of_prototype
+        )
 
     @cached_property
     def evidence(self) -> Evidence:
