@@ -67,7 +67,7 @@ function SearchBox() {
   const input = useRef<HTMLInputElement>(null);
   const { view, subject, options, visit } = route.value;
   const { words } = current();
-  const prompt = words.searchable ? "Search by words or path" : "Search paths";
+  const prompt = words.searchable ? "Words or a path" : "Search paths";
   useKeys({ "/": () => input.current?.select() });
   function submit(event: SubmitEvent) {
     event.preventDefault();
