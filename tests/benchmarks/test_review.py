@@ -28,6 +28,5 @@ def test_the_simulated_person_finds_what_training_missed(tmp_path):
     tools = review.class_tools(case)
     assert tools["split: mean change"] > 0
     assert tools["class tools, right answers: total change"] == pytest.approx(20)
-    # The unnamed cluster keeps a few images, since nobody names or dissolves it there.
-    assert review.searched_labels(case)["20 labels a new class: test/ after, right"] > 95
+    assert review.searched_labels(case)["20 labels a new class: test/ after, right"] == 100
     assert list(review.mistakes(case).values()) == [0, 10, 0, 10]
