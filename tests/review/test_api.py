@@ -37,9 +37,8 @@ def test_looking_changes_nothing(run):
     assert {file: file.read_bytes() for file in run.rglob("*") if file.is_file()} == before
 
 
-def test_a_few_decisions_make_a_class_and_a_merge_brings_the_rest(app):
-    assert app.decide(BLUE[:3], "sky")["question"]["cluster"] == "new-002"
-    app.post("rename", label="new-002", name="sky")
+def test_a_few_decisions_make_a_class_and_the_rest_follow(app):
+    assert app.decide(BLUE[:3], "sky")["changed"] == 9
     rows = app.rows()
     assert [(rows[p]["label"], rows[p]["status"], rows[p]["source"]) for p in BLUE] == [
         *[("sky", "new", "person")] * 3,
@@ -94,7 +93,6 @@ def test_a_run_with_no_labels_and_one_cluster_can_be_labelled(tmp_path):
     for _ in range(2):
         page = app.get("next")["images"]
         app.post("decisions", decisions=[{"id": i["id"], "label": names[i["path"]]} for i in page])
-    app.post("dissolve", label="new-000")
     app.post("publish")
     assert {path: row["label"] for path, row in app.rows().items()} == names
 

@@ -162,5 +162,5 @@ def test_a_crash_at_any_step_of_a_rewrite_leaves_a_whole_model(
         "model.json",
         "model.onnx",
         "model.int8.onnx",
-        new.calibration.familiarity.arrays.file_name,
+        new.calibration.novelty.arrays.file_name,
     }

@@ -93,7 +93,7 @@ def _cost_of_choice(view: View, backbone_seconds: float) -> str | None:
     difference = backbone_seconds * (relative_time - 1)
     return (
         f"{public_name(name)} takes {relative_time:.1f} times as long for an image, and would "
-        f"{'add' if difference > 0 else 'save'} about {_rough(abs(difference))} "
+        f"{'add' if relative_time > 1 else 'save'} about {_rough(abs(difference))} "
         "(model.backbone overrules the trial)"
     )
 

@@ -135,7 +135,7 @@ def test_a_second_job_is_refused(values, quickly):
 
 def test_someone_elses_config_is_not_overwritten(values, quickly, tmp_path):
     (tmp_path / "config.json").write_text("{}")
-    with pytest.raises(UserError, match="folder of its own"):
+    with pytest.raises(UserError, match="is in the way"):
         quickly(values | {"output": str(tmp_path)})
     assert (tmp_path / "config.json").read_text() == "{}"
 

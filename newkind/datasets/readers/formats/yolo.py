@@ -183,7 +183,7 @@ def _read_class_list(document: Document, *, must_find_splits: bool = False) -> Y
 
 
 def _written_splits(content: dict) -> list[str]:
-    paths: list[str] = []
+    paths: list[object] = []
     for split in _SPLITS:
         value = content.get(split)
         paths += value if isinstance(value, list) else [value]
