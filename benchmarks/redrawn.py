@@ -165,7 +165,7 @@ def ablations(sets: list[ImageSet]) -> Iterator[Row]:
     draws = [draw for one in sets for draw in one.draws]
     without_new = [draw for one in sets for draw in one.without_new]
     whole = [draw.score(_estimated(draw.clustering)) for draw in draws]
-    for name, variant in _variants(draws).items():
+    for name, variant in _variants(draws + without_new).items():
         scores = [draw.score(variant(draw.clustering)) for draw in draws]
         cells = []
         for key in ("all", "found", "false"):

@@ -317,7 +317,8 @@ def test_the_map_selects_what_it_shows_and_keeps_its_zoom(run, open_app):
         if places["labels"][label] == "new-005"
     ]
     (left, right), (top, bottom) = ((min(v) - 4, max(v) + 4) for v in zip(*yellow, strict=True))
-    drag(page, (left, top), (right, top), (right, bottom), (left, bottom))
+    # From below, since the zoom buttons lie over the top corner.
+    drag(page, (left, bottom), (left, top), (right, top), (right, bottom))
     press(page, "n")
     choose(page, "sun")
     settled(page, "12 images in sun")
