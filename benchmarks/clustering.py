@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks import machine
+from newkind import CategoryDiscovery
 from newkind.core.answers import decide
 from newkind.core.card import ModelCard
 from newkind.core.images import Preprocessing
@@ -71,8 +72,22 @@ def crowds() -> Iterator[Row]:
         yield f"the class count, with {name}", time.process_time() - began, f"{count} of 21 classes"
 
 
+def estimator() -> Iterator[Row]:
+    """70 of 100 classes have one row in 20 labelled."""
+    random = np.random.default_rng(0)
+    truth = random.integers(100, size=100_000)
+    features = random.standard_normal((len(truth), 768), np.float32)
+    features *= 3
+    features += random.standard_normal((100, 768), np.float32)[truth]
+    labels = np.where((truth < 70) & (random.random(len(truth)) < 0.05), truth, -1)
+    began = time.process_time()
+    finder = CategoryDiscovery().fit(features, labels)
+    seconds = time.process_time() - began
+    yield "CategoryDiscovery, 100,000 x 768", seconds, f"{len(finder.classes_)} of 100 classes"
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (many_classes, answers, crowds)}
+    parts = {part.__name__: part for part in (many_classes, answers, crowds, estimator)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen = parser.parse_args().parts
