@@ -112,7 +112,7 @@ def quick_look(
         MIDDLE_BLOCKS,
         np.where(given >= 0, learnt, -1),
         learnt,
-        data.hints[rows],
+        data.pseudo_labels[rows],
         np.where(learnt < 0, given, -1),
         data.group_of(rows),
         np.ones(len(rows), bool),

@@ -128,7 +128,7 @@ def test_a_persons_label_wins_and_unnamed_clusters_are_not_taught(first, named, 
 
     dataset, before = roster()
     assert len(before.rows) == len(dataset)  # the earlier images are here, so none is brought
-    assert yellow in before.hints and yellow not in before.labels
+    assert yellow in before.pseudo_labels and yellow not in before.labels
     member = dataset.path(np.flatnonzero(before.labels == blue)[0])
 
     (root / "labelled/sea").mkdir()

@@ -30,7 +30,7 @@ _NO_EXAMPLE = -1e3  # added to the score of a class that has no example: it is t
 _SCORES_AT_ONCE = 1 << 22
 
 
-class Evidence(NamedTuple):
+class TrainingExamples(NamedTuple):
     """What is known about N items and K classes."""
 
     examples: Indices  # [n] the items that have a class
@@ -58,7 +58,7 @@ class Fit(NamedTuple):
         return with_bias(points) @ self.first_fit
 
 
-def fit_classifier(points: Points, evidence: Evidence) -> Fit:
+def fit_classifier(points: Points, evidence: TrainingExamples) -> Fit:
     """Rank the classes for all unit `points`. No item gets a class that was rejected for it."""
     labels, rejected = evidence.labels, evidence.rejected
     count = rejected.shape[1]
@@ -169,7 +169,7 @@ def _fit_with_negatives(
     )
 
 
-def _temperature(examples: Points, evidence: Evidence, offsets: Floats) -> float:
+def _temperature(examples: Points, evidence: TrainingExamples, offsets: Floats) -> float:
     """From leave-one-out scores. The only example of a class cannot be left out."""
     labels = evidence.labels
     is_usable = evidence.calibrating & (np.bincount(labels)[labels] > 1)

@@ -32,7 +32,7 @@ class Filters:
     columns: Mapping[str, str] = field(default_factory=dict)  # title -> the cell that it must have
 
 
-class Found(NamedTuple):
+class Hits(NamedTuple):
     items: Indices  # best match first
     by_words: bool  # all items were ranked by what they show, so the last ones do not match
 
@@ -43,19 +43,19 @@ class Search:
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def find(self, items: Indices, text: str, filters: Filters, words: Words) -> Found:
+    def find(self, items: Indices, text: str, filters: Filters, words: Words) -> Hits:
         """Those of `items` that pass the filters and match the text."""
         items = items[self._passes(filters)[items]]
         wanted = _plain(text)
         if not (wanted and isinstance(words, ReviewWords) and words.can_search):
-            return Found(self._by_path(items, wanted), by_words=False)
+            return Hits(self._by_path(items, wanted), by_words=False)
         if _PATH_LIKE.search(wanted):
             by_path = self._by_path(items, wanted)
             if len(by_path) and (" " not in wanted or wanted in self._paths[by_path[0]]):
-                return Found(by_path, by_words=False)
+                return Hits(by_path, by_words=False)
         ranked = words.rank(items, text)
         in_path = self._path_says(ranked, wanted)
-        return Found(np.concatenate([ranked[in_path], ranked[~in_path]]), by_words=True)
+        return Hits(np.concatenate([ranked[in_path], ranked[~in_path]]), by_words=True)
 
     def _path_says(self, items: Indices, wanted: str) -> Mask:
         """Whether the path has the text as whole words: `can/1.jpg` has "can", `scan.jpg` not."""

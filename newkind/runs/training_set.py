@@ -29,7 +29,7 @@ class TrainingSet:
     rows: np.ndarray  # those that take part, ascending
     given: np.ndarray  # a person's labels
     labels: np.ndarray  # what training learns from: not those held out, but earlier decisions
-    hints: np.ndarray  # what places the prototypes at the start: the labels, and earlier rounds
+    pseudo_labels: np.ndarray  # those, and the sure members of earlier rounds' clusters
     known: tuple[Cluster, ...]  # the first prototypes; discovery adds the others
     next_id: int
     previous: Path | None = None  # the run of the round before
@@ -94,8 +94,8 @@ def with_groups(data: TrainingSet, source: Source, held_out_share: float, seed: 
     trainable[data.set_aside] = -1
     visible = _hold_out_groups(trainable, groups, held_out_share, seed)
     labels = np.where(labelled, visible, data.labels)
-    hints = np.where(labelled, visible, data.hints)
-    return replace(data, labels=labels, hints=hints, source=source, groups=groups)
+    pseudo_labels = np.where(labelled, visible, data.pseudo_labels)
+    return replace(data, labels=labels, pseudo_labels=pseudo_labels, source=source, groups=groups)
 
 
 def _hold_out_groups(given: np.ndarray, groups: np.ndarray, share: float, seed: int) -> np.ndarray:

@@ -60,7 +60,9 @@ def test_identical_images_are_sorted_somehow(images):
 def test_classes_that_an_earlier_round_split_hide_no_new_one():
     features, labels, truth = blobs([60] * 6, old=2)
     halves = 2 * truth - 2 + np.arange(len(truth)) % 2  # classes 2 and 3 were clusters 2 to 5
-    sample = replace(sample_of(features, labels), hints=np.where(truth // 2 == 1, halves, labels))
+    sample = replace(
+        sample_of(features, labels), pseudo_labels=np.where(truth // 2 == 1, halves, labels)
+    )
     frozen = FrozenClustering(sample, (), find_bursts=False, seed=0)
     assert frozen.count() == 6 + 2
     clusters = frozen.partition(8).clusters

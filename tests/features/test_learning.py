@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from newkind.features import self_training
 from newkind.features.discrepancy import discrepancy
 from newkind.features.label_noise import suspect_labels
-from newkind.features.self_training import Evidence, class_shares, fit_classifier
+from newkind.features.self_training import TrainingExamples, class_shares, fit_classifier
 from newkind.features.softmax import fit_softmax
 from newkind.features.vectors import one_hot, unit
 
@@ -29,7 +29,9 @@ def fit(points, truth, examples, rejections=()):
         rejected[item, label] = True
     unlabelled = np.setdiff1d(np.arange(len(points)), examples)
     calibrating = np.ones(len(examples), bool)
-    evidence = Evidence(examples, truth[examples], calibrating, unlabelled, csr_array(rejected))
+    evidence = TrainingExamples(
+        examples, truth[examples], calibrating, unlabelled, csr_array(rejected)
+    )
     return fit_classifier(points, evidence)
 
 

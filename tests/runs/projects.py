@@ -49,7 +49,9 @@ class Project:
         """A finished run, which has found a cluster for each kind in `new`."""
         data = self.training_set(name, labelled, pile, previous)
         embeddings = np.array([embedding(data.images.path(r)) for r in range(len(data.given))])
-        centres = [embeddings[data.hints == at].mean(axis=0) for at in range(len(data.known))]
+        centres = [
+            embeddings[data.pseudo_labels == at].mean(axis=0) for at in range(len(data.known))
+        ]
         centres += [np.eye(16)[KINDS.index(kind)] for kind in new]
         clusters = data.clusters(data.known_classes + len(new))
         return finish(self.root / name, data, embeddings, unit(np.array(centres)), clusters)

@@ -58,7 +58,10 @@ def test_decisions_are_learnt_and_predictions_only_place_the_prototypes(project,
     data = project.training_set("second", KNOWN, SECOND, "first")
     expected = {name: name.split("-")[0] for names in KNOWN.values() for name in names}
     assert learnt(data) == expected | {"owl-0.png": "owl", "owl-1.png": "owl"}
-    known = {c.label: (c.id, c.status, (data.hints == at).sum()) for at, c in enumerate(data.known)}
+    known = {
+        c.label: (c.id, c.status, (data.pseudo_labels == at).sum())
+        for at, c in enumerate(data.known)
+    }
     assert known["owl"][:2] == (2, "old") and known["new-003"][:2] == (3, "new")
     assert known["owl"][2] > 3 and known["new-003"][2] > 3
     assert "first: 3 named classes; 1 unnamed clusters; 3 decisions; 28" in describe_carried(data)

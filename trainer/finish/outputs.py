@@ -160,9 +160,10 @@ def _block(data: TrainingSet, rows: np.ndarray, embeddings: Points) -> results.B
 def _final_clusters(
     classes: int, data: TrainingSet, feed: Feed, model: Classifier, world: World
 ) -> tuple[Cluster, ...]:
-    members = feed.rows[data.hints[feed.rows] != data.labels[feed.rows]]  # of unnamed clusters
+    in_unnamed_cluster = data.pseudo_labels[feed.rows] != data.labels[feed.rows]
+    members = feed.rows[in_unnamed_cluster]
     nearest = nearest_prototypes(model, feed.centre_views(members), world)
-    own = np.stack([data.hints[members], nearest])
+    own = np.stack([data.pseudo_labels[members], nearest])
     earlier, now = np.concatenate(world.all_gather_object(own), axis=1)
     return following_members(data.clusters(classes), earlier, now)
 

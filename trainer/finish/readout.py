@@ -50,7 +50,7 @@ def fit_readout(
 
     starts = [clusters]
     # Training that harmed the old classes may still have learnt the new ones, unless it lost most.
-    is_old = before.clusters <= frozen.sample.taught.max()
+    is_old = before.clusters <= frozen.sample.training_labels.max()
     old_agreement = (clusters == before.clusters)[is_old].sum() / max(is_old.sum(), 1)
     if old_agreement > 0.5:
         starts.append(np.where(is_old, before.clusters, clusters))
@@ -60,7 +60,9 @@ def fit_readout(
     even = anchored and before.even
     for start in starts:
         # Only labelled images stay put: training may have swapped an earlier round's clusters.
-        fit = fit_discriminant(points, start, frozen.sample.taught, frozen.pools, count, even=even)
+        fit = fit_discriminant(
+            points, start, frozen.sample.training_labels, frozen.pools, count, even=even
+        )
         if not _did_harm(frozen, before.clusters, fit.clusters):
             return _weights(frozen, metric, fit), fit.means
     log.warning("Training made the held-out images worse, so the frozen features are served.")

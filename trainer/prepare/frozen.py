@@ -18,7 +18,7 @@ class FrozenClustering(Clustering):
         pile = ItemFeatures(
             sample.features(middle_blocks),
             labels=sample.labels,
-            pseudo_labels=sample.hints,
+            pseudo_labels=sample.pseudo_labels,
             groups=sample.groups,
             drawn=sample.drawn,
             shares_frame=sample.shares_frame,

@@ -109,7 +109,7 @@ def fingerprints(data: TrainingSet, backbone: Backbone, world: World) -> Fingerp
         data=data.dataset.fingerprint,
         images=len(data.dataset),
         backbone=backbone.prefix.fingerprint(),
-        labels=hashlib.sha256(data.hints.tobytes() + data.labels.tobytes()).hexdigest(),
+        labels=hashlib.sha256(data.pseudo_labels.tobytes() + data.labels.tobytes()).hexdigest(),
     )
     if len(set(world.all_gather_object(inputs))) > 1:
         raise UserError(

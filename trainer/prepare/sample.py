@@ -23,8 +23,8 @@ class Sample:
     blocks: np.ndarray  # [n, 1 + M, D] the class token, then the middle blocks' mean tokens
     middle_blocks: tuple[int, ...]  # [M] which blocks those are
     labels: np.ndarray  # [n] a person's, or -1. Those held out are hidden.
-    taught: np.ndarray  # [n] those, and the members of classes that a person named
-    hints: np.ndarray  # [n] those, and the sure members of clusters that have no name yet
+    training_labels: np.ndarray  # [n] those, and the members of classes that a person named
+    pseudo_labels: np.ndarray  # [n] those, and the sure members of unnamed clusters
     held_out: np.ndarray  # [n] the hidden labels, or -1
     groups: np.ndarray  # [n]
     drawn: np.ndarray  # [n] booleans; false for an image that is there only to place its class
@@ -41,7 +41,7 @@ class Sample:
 def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: World) -> Sample:
     """All ranks call this together, before the tail has trained."""
     shuffled = np.random.default_rng(seed).permutation(data.rows)
-    place_in_class = rank_within(data.hints[shuffled])
+    place_in_class = rank_within(data.pseudo_labels[shuffled])
     drawn = shuffled[:SAMPLE_IMAGES]
     rows = np.union1d(drawn, shuffled[place_in_class < SAMPLE_A_CLASS])
 
@@ -53,15 +53,16 @@ def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: Wor
         world,
         "Reading frozen features",
     )
-    given, told = data.given[rows], data.labels[rows]
+    person_labels = data.given[rows]
+    training_labels = data.labels[rows]
     return Sample(
         rows,
         gathered(own, blocks, world).numpy(),
         tail.middle_blocks,
-        labels=np.where(given >= 0, told, -1),
-        taught=told,
-        hints=data.hints[rows],
-        held_out=np.where(told < 0, given, -1),
+        labels=np.where(person_labels >= 0, training_labels, -1),
+        training_labels=training_labels,
+        pseudo_labels=data.pseudo_labels[rows],
+        held_out=np.where(training_labels < 0, person_labels, -1),
         groups=data.group_of(rows),
         drawn=np.isin(rows, drawn),
         shares_frame=None if data.groups is None else _shares_frame(data, rows),

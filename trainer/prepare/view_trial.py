@@ -32,7 +32,7 @@ USUAL = {"data.framing": "centre", "data.flip": True, "model.image_size": SMALL_
 log = logging.getLogger(__name__)
 
 
-class RunnerUp(NamedTuple):
+class OtherBackbone(NamedTuple):
     """The backbone that lost the trial."""
 
     name: str
@@ -45,7 +45,7 @@ class View(NamedTuple):
     config: Config  # with the backbone, its trained blocks, the size, framing and flips settled
     backbone: Backbone
     centre_tokens: Mapping[int, Tensor]  # by row, those that the trial computed
-    runner_up: RunnerUp | None
+    runner_up: OtherBackbone | None
 
 
 class Attempt(NamedTuple):
@@ -68,7 +68,7 @@ class ViewTrial:
         self._trial = Trial(self._labels, self._groups)
         self._backbones: dict[tuple[str, int], Backbone] = {}
         self._centre_tokens: dict[int, Tensor] = {}
-        self._runner_up: RunnerUp | None = None
+        self._runner_up: OtherBackbone | None = None
 
     def best_config(self, asked: Config) -> Config:
         """`asked`, with a value for each of the four keys that is `auto`."""
@@ -137,7 +137,7 @@ class ViewTrial:
                 loser=(public_name(other.config.model.backbone), other.errors),
             )
             relative_time = self._seconds(other.config) / self._seconds(best.config)
-            self._runner_up = RunnerUp(other.config.model.backbone, relative_time)
+            self._runner_up = OtherBackbone(other.config.model.backbone, relative_time)
         return best
 
     def _challenge(self, best: Attempt, key: str, value: Any) -> Attempt:

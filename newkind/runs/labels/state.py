@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from newkind.core.answers import rank
 from newkind.core.card import Cluster, ModelCard, unnamed_label
-from newkind.features.self_training import RANKS, Evidence, Fit, Ranking, fit_classifier
+from newkind.features.self_training import RANKS, Fit, Ranking, TrainingExamples, fit_classifier
 from newkind.features.vectors import Floats, Indices, Labels, Points, sums, unit
 from newkind.runs.decisions import Standing, class_ids
 from newkind.runs.labels.answers import Answers
@@ -119,12 +119,12 @@ class State:
         )
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> TrainingExamples:
         labelled = self.answers.examples
         typical = np.concatenate([np.zeros(0, int), *self.cluster_examples.values()])
         examples = np.concatenate([labelled, typical])
         labels = [self.known[labelled], self.of_prototype[self.items.nearest[typical]]]
-        return Evidence(
+        return TrainingExamples(
             examples=examples,
             labels=np.concatenate(labels),
             # Training has shaped the embeddings to fit its own labels, which would look too easy.

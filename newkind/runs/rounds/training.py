@@ -73,10 +73,10 @@ def next_round(
     _require_trainable(labelled_as, class_prototype, past)
     given = class_prototype[given]
     visible = hold_out(np.where(set_aside, -1, given), held_out_share, seed)
-    hints = np.where(given >= 0, visible, own_prototype[member_of])
+    pseudo_labels = np.where(given >= 0, visible, own_prototype[member_of])
     is_named = np.array([*(not is_unnamed(cluster) for cluster in known), False])
     labels = _without_predictions(
-        np.where(is_named[hints], hints, -1),
+        np.where(is_named[pseudo_labels], pseudo_labels, -1),
         predicted=(given < 0) & ~by_person,
         confidence=before["confidence"],
         class_of=class_prototype[[*(cluster.id for cluster in known), -1]],
@@ -93,7 +93,7 @@ def next_round(
         rows=rows,
         given=given,
         labels=labels,
-        hints=hints,
+        pseudo_labels=pseudo_labels,
         known=known,
         next_id=past.next_id,
         previous=previous,
