@@ -35,6 +35,7 @@ def test_a_tiny_pile_has_none_and_no_label_is_needed():
     assert len(rank_candidates(features, np.full(28, -1), np.arange(28))) >= 2
 
 
+@pytest.mark.slow
 def test_the_file_holds_what_was_found(finished_run):
     results = Results(finished_run)
     with (finished_run / "candidates.csv").open(encoding="utf-8-sig") as file:
@@ -44,6 +45,7 @@ def test_the_file_holds_what_was_found(finished_run):
     assert [sorted(rows) for rows in read] == [sorted(rows) for rows in found] != []
 
 
+@pytest.mark.slow
 def test_a_large_run_is_searched_in_a_sample(finished_run, monkeypatch):
     monkeypatch.setattr(candidates, "SAMPLE_IMAGES", 20)
     assert 0 < sum(map(len, find_candidates(Results(finished_run)))) <= 24

@@ -29,10 +29,12 @@ def fail_with_the_loader_open():
     sys.exit(3)
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_with_workers_running_exits():
     assert statuses(spawn(fail_with_the_loader_open), seconds=60) == [3]
 
 
+@pytest.mark.slow
 def test_an_abandoned_loader_stops_its_workers_while_its_pipes_are_open(monkeypatch):
     close, pipes_gone = multiprocessing.queues.Queue.close, []
 

@@ -8,6 +8,7 @@ from tests.tiny import settings, write_backbone
 
 
 @pytest.mark.parametrize("kind", ["convolutional", "no class token"])
+@pytest.mark.slow
 def test_a_run_goes_from_shards_to_a_served_model(kind, pictures, shards, tmp_path):
     if kind == "convolutional":
         backbone, graphs = "timm/resnet18.a1_in1k", {"fp32", "fp16"}

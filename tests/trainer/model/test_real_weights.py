@@ -20,6 +20,7 @@ def picture(size):
 
 @pytest.mark.parametrize("size", [518, 112])
 @torch.no_grad()
+@pytest.mark.slow
 def test_dinov2_equals_transformers(transformers, size):
     """518 px is the checkpoint's size. At others, timm and we resample with antialiasing."""
     theirs = transformers.AutoModel.from_pretrained(DINOV2)
