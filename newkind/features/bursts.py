@@ -7,12 +7,22 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from newkind.features.neighbours import knn_within
-from newkind.features.vectors import Floats, Mask, Points, sums, unit
+from newkind.features.vectors import Floats, Indices, Mask, Points, sums, unit
 
 NEIGHBOURS = 12
 CLOSER = 0.75  # a look-alike is within this share of the distance to the last of those
 UNLIKE = 0.2  # frames of one thing are hardly ever at a lower cosine than this
 CLEAR_LEAD = 0.5  # of the usual lead that an image's best class has over the next
+
+
+def shares_frame(frames: Indices) -> Mask:
+    """[n] whether an item is a box in an image that has other boxes.
+
+    Args:
+        frames: [n] equal for the boxes of one image file, and otherwise -1.
+    """
+    numbers, boxes = np.unique(frames[frames >= 0], return_counts=True)
+    return np.isin(frames, numbers[boxes > 1])
 
 
 def clearly_differs(own: Points, others: Points, scores: Callable[[Points], Floats]) -> Mask:

@@ -73,3 +73,11 @@ def rank_within(labels: Labels) -> Indices:
     ranks = np.empty(len(labels), np.intp)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks
+
+
+def group_chances(groups: Groups) -> Floats:
+    """[n] a number in [0, 1) for each group, to sample whole groups in any order of reading.
+
+    Multiples of the golden ratio spread any run of numbers evenly.
+    """
+    return (groups * 0.6180339887498949) % 1

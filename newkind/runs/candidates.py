@@ -6,6 +6,7 @@ import numpy as np
 
 from newkind.core.tables import read_table, write_table
 from newkind.features.candidates import rank_candidates
+from newkind.features.vectors import group_chances
 from newkind.runs.results import Results
 
 FILE = "candidates.csv"
@@ -21,7 +22,7 @@ def find_candidates(results: Results) -> list[np.ndarray]:
     shares = SAMPLE_IMAGES / np.bincount(labelled, minlength=2).clip(1)
     parts = []
     for block in results.blocks():
-        chance = (block.groups * 0.6180339887498949) % 1  # spreads any run of numbers evenly
+        chance = group_chances(block.groups)
         kept = chance < shares[(block.images["label"] >= 0).astype(int)]
         parts.append((block.images[kept], block.embeddings[kept], block.groups[kept]))
     images, points, groups = (np.concatenate(part) for part in zip(*parts, strict=True))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from newkind.features.bursts import clearly_differs
+from newkind.features.bursts import clearly_differs, shares_frame
 from newkind.features.vectors import Floats, Indices, Points, sums
 from newkind.runs.arrays import save_array
 
@@ -23,10 +23,10 @@ def write_pooled(
         frames: for each part, [n] equal for the boxes of one image file, and otherwise -1.
     """
     parts = [_Part(stem) for stem in stems]
-    all_frames = np.concatenate(frames)
-    numbers, boxes = np.unique(all_frames[all_frames >= 0], return_counts=True)
-    for part, frame in zip(parts, frames, strict=True):
-        part.pooled &= ~np.isin(frame, numbers[boxes > 1])
+    shared = shares_frame(np.concatenate(frames))
+    ends = np.cumsum([len(part.rows) for part in parts])
+    for part, shared_in_part in zip(parts, np.split(shared, ends[:-1]), strict=True):
+        part.pooled &= ~shared_in_part
 
     totals = _Totals(parts)
     for part in parts:

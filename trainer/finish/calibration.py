@@ -8,12 +8,11 @@ from newkind.core.card import Calibration
 from newkind.core.familiarity import Novelty
 from newkind.features.temperature import fit_temperature
 from newkind.features.unknown import UNFAMILIAR_SHARE, fit_novelty_detector
-from newkind.features.vectors import Affine, Groups, Labels, Points
+from newkind.features.vectors import Affine, Groups, Labels, Points, group_chances
 from newkind.runs.results import Results
 
 SAMPLE_IMAGES = 10_000  # of the pile, and as many labelled ones
 MOST_CLUSTERS = 1024  # with more, the novelty detector would be too large and slow to serve
-GOLDEN_RATIO = 0.6180339887498949  # its multiples spread any run of numbers evenly
 
 
 class _Sample(NamedTuple):
@@ -80,7 +79,7 @@ def _sample(results: Results) -> _Sample:
         kept = ~_in_test_set(results, block.images)
         parts.append((block.images[kept], block.embeddings[kept], block.groups[kept]))
         images, embeddings, groups = (np.concatenate(column) for column in zip(*parts, strict=True))
-        shuffled = np.lexsort((images["row"], (groups * GOLDEN_RATIO) % 1))
+        shuffled = np.lexsort((images["row"], group_chances(groups)))
         in_pile = images["label"][shuffled] < 0
         rows = np.concatenate([shuffled[part][:SAMPLE_IMAGES] for part in (in_pile, ~in_pile)])
         parts = [(images[rows], embeddings[rows], groups[rows])]

@@ -12,6 +12,7 @@ import torch
 from newkind.core.card import Cluster, ModelCard
 from newkind.core.tables import write_table
 from newkind.datasets.dataset import Dataset
+from newkind.features.lda import TEMPERATURE
 from newkind.features.vectors import Floats, Points
 from newkind.runs import files, results
 from newkind.runs.candidates import write_candidates
@@ -24,7 +25,7 @@ from newkind.trainer.data.feed import Feed
 from newkind.trainer.data.views import Views
 from newkind.trainer.finish.earlier import with_set_aside, write_earlier
 from newkind.trainer.finish.onnx_model import TORCH_IMAGES, add_precisions, export_model
-from newkind.trainer.finish.readout import TEMPERATURE, fit_frozen_readout, fit_readout
+from newkind.trainer.finish.readout import fit_frozen_readout, fit_readout
 from newkind.trainer.model.backbone import Backbone, Tail
 from newkind.trainer.model.network import Classifier, Network, Student, unit
 from newkind.trainer.model.pretrained import public_name

@@ -10,14 +10,12 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import binomtest
 
-from newkind.features import lda
 from newkind.features.lda import Discriminant, fit_discriminant
 from newkind.features.vectors import Affine, Floats, Labels, Points, column_scales, group_means
 from newkind.features.whitening import COMPONENTS, principal_axes
 from newkind.runs.results import ReadoutWeights
 from newkind.trainer.prepare.frozen import FrozenClustering
 
-TEMPERATURE = lda.TEMPERATURE
 TRAINED_WEIGHT = 0.5  # against the frozen features; training has sharpened its own already
 SIGNIFICANCE = 0.05
 LOST = 0.25  # a cluster is lost if it ends with less than this share of its first size

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from newkind.datasets.details import read_details
+from newkind.features.bursts import shares_frame
 from newkind.features.vectors import rank_within, standardised
 from newkind.runs.training_set import TrainingSet
 from newkind.trainer.data.feed import Feed
@@ -70,6 +71,6 @@ def read_sample(data: TrainingSet, feed: Feed, tail: Tail, seed: int, world: Wor
 
 
 def _shares_frame(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
-    frames = read_details(data.dataset).frames
-    numbers, boxes = np.unique(frames[frames >= 0], return_counts=True)
-    return np.isin(rows, np.flatnonzero(np.isin(frames, numbers[boxes > 1])))
+    """`rows` may go past this round's own, whose frames alone are known."""
+    shared = shares_frame(read_details(data.dataset).frames)
+    return np.isin(rows, np.flatnonzero(shared))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from newkind.features.ridge import RELATIVE_ALPHA, leave_group_out
-from newkind.features.vectors import Floats, Groups, Labels, standardised, unit
+from newkind.features.vectors import Floats, Groups, Labels, rank_within, standardised, unit
 from newkind.trainer.prepare.sample import Sample
 
 # The items that go through the backbone once for each alternative.
@@ -90,7 +90,7 @@ def some_rows(labels: Labels, groups: Groups, seed: int) -> np.ndarray:
     for label in random.permutation(np.unique(labels[labels >= 0]))[:CLASSES]:
         rows = random.permutation(np.flatnonzero(labels == label))
         rows = rows[np.argsort(groups[rows], kind="stable")]
-        place_in_group = np.arange(len(rows)) - np.searchsorted(groups[rows], groups[rows])
+        place_in_group = rank_within(groups[rows])
         one_of_each_group_first = np.lexsort((random.random(len(rows)), place_in_group))
         chosen.append(rows[one_of_each_group_first[:ITEMS_PER_CLASS]])
     return np.sort(np.concatenate(chosen))

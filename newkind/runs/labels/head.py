@@ -12,7 +12,7 @@ import numpy as np
 from newkind.features.self_training import class_weights
 from newkind.features.softmax import fit_softmax
 from newkind.features.temperature import fit_temperature
-from newkind.features.vectors import Floats, Indices, Labels, Mask, Points
+from newkind.features.vectors import Floats, Indices, Labels, Mask, Points, rank_within
 from newkind.runs.labels.state import State
 from newkind.runs.names import is_unnamed
 
@@ -79,7 +79,7 @@ def _from_each_class(state: State, items: Indices) -> Indices:
     """At most MAX_EXAMPLES, taken from the classes in turn, so that small ones stay whole."""
     items = items[np.lexsort((state.items.digests[items], state.labels[items]))]
     labels = state.labels[items]
-    place_in_class = np.arange(len(items)) - np.searchsorted(labels, labels)
+    place_in_class = rank_within(labels)
     return items[np.argsort(place_in_class, kind="stable")[:MAX_EXAMPLES]]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from newkind.core.card import ModelCard
-from newkind.features.vectors import Floats, Indices, Labels, sums, unit
+from newkind.features.vectors import Floats, Indices, Labels, rank_within, sums, unit
 from newkind.runs.assignments import Sorted, sort_blocks
 from newkind.runs.results import Results
 from newkind.runs.reviewed import Reviewed
@@ -72,7 +72,7 @@ class Shortlists:
     def offer(self, scored: _ScoredBlock, items: Indices, classes: Labels, keys: Floats) -> None:
         """Offer some `items` of a block. `classes` and `keys` cover the whole block."""
         items = items[np.lexsort((scored.block.images["row"][items], keys[items], classes[items]))]
-        place_in_class = np.arange(len(items)) - np.searchsorted(classes[items], classes[items])
+        place_in_class = rank_within(classes[items])
         for item in items[place_in_class < self._limit].tolist():
             kept = self._kept.setdefault(int(classes[item]), [])
             if len(kept) < self._limit or keys[item] <= kept[-1].key:
