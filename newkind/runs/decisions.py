@@ -62,7 +62,7 @@ class Standing:
     set_aside: frozenset[int] = frozenset()  # the test set's digests
     sample: Sequence[bool] = ()  # whether each spot-checked prediction was right, oldest first
     since_sample: int = 0  # decisions made after the last spot check
-    teaches: bool = False  # whether there is a decision that training did not know of
+    teaches: bool = False  # whether review's classifier has a decision to learn from
     undo: str | None = None  # the summary of the step that undo would take back
     redo: str | None = None
 

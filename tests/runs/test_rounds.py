@@ -84,7 +84,7 @@ def test_three_rounds_are_one_data_set(project, first):
     decide(first, ["cat-99.png"], "cat")
     decide(first, ["dog-10.png"], "junk")
     second = project.discover("second", KNOWN, SECOND, "first", new=["elk"])
-    assert second.is_published and second.card.head is None
+    assert second.is_published
     decide(second, ["elk-0.png"], "elk")
     decide(second, ["owl-7.png"], "cat")  # an image of the first round
     third = project.discover("third", KNOWN, THIRD, "second")
@@ -112,6 +112,16 @@ def test_publishing_a_small_round_keeps_the_earlier_classes(project, first):
     points = np.array([embedding(name) for name in fresh])
     answers = answer(card, points, points @ second.results.prototypes.T)
     assert card.head and [a.label for a in answers] == [name.split("-")[0] for name in fresh]
+
+
+def test_a_round_that_nobody_reviewed_serves_what_earlier_reviews_taught(project, first):
+    taught = images("fox", 0, 4)
+    decide(first, taught, "vixen")
+    second = project.discover("second", {}, images("cat", 20, 24), "first")
+    points = np.array([embedding(name) for name in images("fox", 50, 55)])
+    answers = answer(second.card, points, np.zeros((len(points), len(second.results.prototypes))))
+    assert second.is_published and not second.history()
+    assert {a.label for a in answers} == {"vixen"}
 
 
 def test_rejections_and_other_answers_are_carried_on(project, first):
@@ -146,7 +156,7 @@ def test_a_named_class_with_no_image_is_kept(project, first):
     decide(second, ["cat-20.png"], "cat")
     assert "lynx" not in labels(second).values()
     third = project.discover("third", KNOWN, THIRD, "second")
-    assert (id, "lynx") in [(cluster.id, cluster.label) for cluster in third.card.clusters]
+    assert third.state.names[id] == "lynx"
 
 
 def test_work_in_an_earlier_run_reaches_the_round_after_next(project, first):

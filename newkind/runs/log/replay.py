@@ -79,7 +79,8 @@ def reverted_ids(steps: Steps) -> set[int]:
     return reverted
 
 
-def replay(steps: Steps, run_id: str) -> Standing:
+def replay(steps: Steps, run_id: str, *, inherited: bool = False) -> Standing:
+    """`inherited`: the fixed steps hold earlier rounds' decisions, and those teach as well."""
     reverted = reverted_ids(steps)
     live = [pair for pair in steps if pair[0].state != "undone" and pair[0].id not in reverted]
     classes = _Classes(live, run_id)
@@ -90,9 +91,8 @@ def replay(steps: Steps, run_id: str) -> Standing:
 
     done = [pair for pair in steps if pair[0].state == "done"]
     undone = [step for row, step in steps if row.state == "undone"]
-    is_new_to_training = any(
-        row.state == "done" and (step.decisions or step.rejections) for row, step in live
-    )
+    teaching = [step for row, step in live if inherited or row.state == "done"]
+    has_lesson = any(step.decisions or step.rejections for step in teaching)
     latest = done or live
     return Standing(
         step=latest[-1][0].id if latest else 0,
@@ -106,7 +106,7 @@ def replay(steps: Steps, run_id: str) -> Standing:
         set_aside=frozenset(digest for _, step in live for digest in step.set_aside),
         sample=sample,
         since_sample=since_sample,
-        teaches=is_new_to_training and bool(decisions or rejections),
+        teaches=has_lesson and bool(decisions or rejections),
         undo=done[-1][1].summary if done else None,
         redo=undone[0].summary if undone else None,
     )

@@ -147,7 +147,7 @@ class DecisionLog:
         if version == self._version:
             return
         self._steps = self._read_steps() if version else ()
-        self._standing = replay(self._steps, self._run_id)
+        self._standing = replay(self._steps, self._run_id, inherited=self._inherited.exists())
         self._version = version
 
     def _file_version(self) -> object:
