@@ -15,22 +15,26 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
-from benchmarks.pile_scores import score_pile
+from benchmarks.pile_scores import found_classes, score_pile
 from benchmarks.redrawn_piles import Images, load, redraw
 from newkind.features.candidates import rank_candidates
 from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.evidence import EvidenceWeights
 from newkind.features.lda import TEMPERATURE
-from newkind.features.new_classes import Rules, find_new_classes
+from newkind.features.new_classes import Rules
 from newkind.features.ridge import ridge_scores
+from newkind.features.self_training import held_out_scores
 from newkind.features.tree import ward_tree
 from newkind.features.unknown import fit_novelty_detector
-from newkind.features.vectors import Labels, group_means, unit
+from newkind.features.vectors import Labels, group_means, one_hot, unit
 from newkind.runs.accuracy import matched
 
 Row = list[object]
+
+SEPARABLE_F1, SEPARABLE_IMAGES = 0.9, 8
+SURE = 0.9
 
 
 class Sorted:
@@ -59,9 +63,8 @@ class Sorted:
 
     def summary(self) -> dict[str, float]:
         images = self.images
-        embeddings = self.embed(images.features)
         candidates = rank_candidates(
-            embeddings, images.labels, images.groups, self.classifier.clusters
+            self.clustering.points, images.labels, images.groups, self.classifier.clusters
         )
         place_in_pile = np.cumsum(self.in_pile) - 1
         scores = self.score(candidates=[place_in_pile[items] for items in candidates])
@@ -69,6 +72,7 @@ class Sorted:
         scores["given"] = self.score(self.clustering.classifier(images.classes).clusters)["all"]
         is_new = images.truth[self.in_pile] >= images.old_classes
         familiarity = self.clustering.evidence.of_points[self.clustering.pools, 0][self.in_pile]
+        scores["separable"], scores["of_those"] = self.separable()
         scores["auroc"] = roc_auc_score(is_new, -familiarity) if is_new.any() else np.nan
         return scores
 
@@ -77,12 +81,41 @@ class Sorted:
         scores = ridge_scores(self.images.features, self.images.labels)
         return self.score(group_means(scores, self.images.groups).argmax(axis=1))["all"]
 
+    def separable(self) -> tuple[int, int]:
+        """The new classes of 8 images or more that the features separate, and those found of them.
+
+        They separate a class if a ridge classifier that has all labels but a group's gets an F1
+        of 0.9 for it.
+        """
+        images = self.images
+        targets = one_hot(images.truth, images.classes)
+        scores = held_out_scores(unit(images.features), images.truth, images.classes, images.groups)
+        predicted = one_hot(group_means(scores, images.groups).argmax(axis=1), images.classes)
+        f1 = f1_score(targets, predicted, average=None, zero_division=0)
+        is_separable = (f1 >= SEPARABLE_F1) & (targets.sum(axis=0) >= SEPARABLE_IMAGES)
+        is_separable[: images.old_classes] = False
+        found = found_classes(images.truth[self.in_pile], self.classifier.clusters[self.in_pile])
+        return int(is_separable.sum()), int(is_separable[found].sum())
+
+    def confidence(self) -> np.ndarray:
+        """[pile] as `assignments.csv` has it, but at the default temperature."""
+        features, fit, pools = self.images.features, self.classifier, self.clustering.pools
+        scores = group_means(self.embed(features), pools) @ fit.means.T + fit.biases
+        confidence = softmax(scores / TEMPERATURE, axis=1).max(axis=1)
+        confidence *= self.detector.chance_known(self.familiarity(group_means(features, pools)))
+        confidence *= self.clustering.chance_real(fit.clusters, len(fit.means))[fit.clusters]
+        return confidence[self.in_pile]
+
+    def right(self) -> np.ndarray:
+        """[pile]"""
+        return matched(self.images.truth[self.in_pile], self.classifier.clusters[self.in_pile])
+
     @cached_property
     def detector(self):
         images = self.images
         points = unit(self.clustering.metric(images.features))
         clusters = self.classifier.clusters
-        return fit_novelty_detector(points, images.labels, clusters, images.groups, seed=0)
+        return fit_novelty_detector(points, images.labels, clusters, images.groups)
 
     def familiarity(self, features: np.ndarray) -> np.ndarray:
         return self.detector.familiarity(unit(self.clustering.metric(features)))
@@ -114,7 +147,7 @@ def redrawn(sets: list[ImageSet]) -> Iterator[Row]:
     """Means over the redrawn piles, ± a standard deviation."""
     yield [
         *("Set", "Linear", "All", "Over linear", "True count", "New", "Found", "Shown", "False"),
-        *("AUROC", "No new class: piles given one", "Over linear"),
+        *("Separable: found", "AUROC", "No new class: piles given one", "Over linear"),
     ]
     for one in sets:
         scores = [draw.summary() for draw in one.draws]
@@ -125,6 +158,7 @@ def redrawn(sets: list[ImageSet]) -> Iterator[Row]:
             *(one.name, column["linear"].mean(), _spread(column["all"])),
             *(_spread(column["all"] - column["linear"]), column["given"].mean()),
             *(column[key].mean() for key in ("new", "found", "shown", "false")),
+            f"{column['of_those'].sum()} of {column['separable'].sum()}",
             f"{np.nanmean(column['auroc']):.2f}",
             f"{sum(s['made'] > 0 for s in without_new)} of {len(without_new)}",
             _spread(np.array(gains)),
@@ -133,18 +167,25 @@ def redrawn(sets: list[ImageSet]) -> Iterator[Row]:
 
 def honesty(sets: list[ImageSet]) -> Iterator[Row]:
     """`unfamiliar` on the test images, and confidence in the pile, in percent."""
-    yield ["Set", "Flagged", "AUROC, two classes kept out", "Confidence of 0.9", "Right of those"]
+    yield [
+        *("Set", "Flagged", "AUROC, two classes kept out", "Sure", "Right of those"),
+        *("Redrawn: right of the sure", "Confidence - accuracy", "The same with no new class"),
+    ]
     for one in sets:
         run = one.published
         flagged = np.mean(run.familiarity(one.test.features) < run.detector.bar)
-        features, pools = one.images.features, run.clustering.pools
-        scores = group_means(run.embed(features), pools) @ run.classifier.means.T
-        confidence = softmax((scores + run.classifier.biases) / TEMPERATURE, axis=1).max(axis=1)
-        confidence *= run.detector.chance_known(run.familiarity(group_means(features, pools)))
-        sure = confidence[run.in_pile] >= 0.9
-        right = matched(one.images.truth[run.in_pile], run.classifier.clusters[run.in_pile])
         auroc = np.mean([_kept_out_auroc(one, seed) for seed in range(3)])
-        yield [one.name, 100 * flagged, f"{auroc:.2f}", 100 * sure.mean(), 100 * right[sure].mean()]
+        is_sure = run.confidence() >= SURE
+        of_the_sure = np.concatenate([d.right()[d.confidence() >= SURE] for d in one.draws])
+        yield [
+            *(one.name, 100 * flagged, f"{auroc:.2f}", 100 * is_sure.mean()),
+            *(100 * run.right()[is_sure].mean(), 100 * of_the_sure.mean()),
+            *(_overconfidence(one.draws), _overconfidence(one.without_new)),
+        ]
+
+
+def _overconfidence(draws: list[Sorted]) -> str:
+    return f"{100 * np.mean([d.confidence().mean() - d.right().mean() for d in draws]):+.1f}"
 
 
 def _kept_out_auroc(one: ImageSet, seed: int) -> float:
@@ -196,21 +237,22 @@ def _variants(draws: list[Sorted]) -> dict[str, Callable[[Clustering], Labels]]:
         """The others are fitted again."""
         return searching(replace(rules, weights=fit_weights(draws, without=name)))
 
-    def found(clustering: Clustering):
-        images = np.bincount(clustering.pools)
-        return find_new_classes(clustering.search_points, images, clustering.evidence, rules, 0)
+    def without_even_sizes(clustering: Clustering) -> Labels:
+        return clustering._found.clusters
+
+    def without_settling(clustering: Clustering) -> Labels:
+        return clustering.seeded(clustering.new_classes(clustering.evidence))
 
     return {
         "nothing": _estimated,
         "any new class": lambda clustering: clustering.old_classes,
         **{f"evidence: {name}": without_weight(name) for name in weights._fields[:-1]},
-        "the size penalty": searching(replace(rules, size_penalty=0)),
         "the least link": searching(replace(rules, least_link=0)),
-        "the least value": searching(replace(rules, least_value=0)),
         "the least images": searching(replace(rules, least_images=0)),
         "several trees": searching(replace(rules, trees=1, least_trees=1)),
-        "the rule for equal sizes": lambda clustering: clustering.grown(found(clustering)).clusters,
-        "EM after the search": lambda clustering: clustering.seeded(found(clustering)),
+        "the check after settling": searching(replace(rules, least_chance=0)),
+        "settling, and its check": without_settling,
+        "the rule for equal sizes": without_even_sizes,
     }
 
 

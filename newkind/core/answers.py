@@ -92,12 +92,18 @@ def assess(card: ModelCard, embeddings: Points, scores: Floats) -> Assessment:
 
 
 def for_answers(card: ModelCard, assessment: Assessment, best: Indices) -> Assessment:
-    """The novelty detector never saw a class that was made in review, so it has no say there."""
-    if card.head is None or card.head.graph_calibration.novelty is None:
+    """Allow for the cluster that each image gets, which may be no class of its own.
+
+    The novelty detector never saw a class that was made in review, so it has no say there.
+    """
+    trained = card.without_head()
+    if trained.calibration.novelty is None:
         return assessment
-    before_review = {cluster.label for cluster in card.head.graph_clusters}
+    before_review = {cluster.label for cluster in trained.clusters}
     has_say = np.array([cluster.label in before_review for cluster in card.clusters])[best]
-    return Assessment(assessment.unfamiliar & has_say, np.where(has_say, assessment.known, 1))
+    chance_real = np.array([card.chance_real(cluster) for cluster in card.clusters])[best]
+    known = np.where(has_say, assessment.known * chance_real, 1)
+    return Assessment(assessment.unfamiliar & has_say, known)
 
 
 def _rank_known(

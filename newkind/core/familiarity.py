@@ -21,9 +21,10 @@ class Novelty(BaseModel, frozen=True, allow_inf_nan=False):
     bar: float
     midpoint: float
     slope: float
+    chance_real: dict[int, float] = {}  # cluster id -> that it is no part of an old class
 
     @classmethod
-    def of(cls, detector: NoveltyDetector) -> Self:
+    def of(cls, detector: NoveltyDetector, chance_real: dict[int, float]) -> Self:
         metric, anchors, weights, sharpness = detector.classifier
         return cls(
             arrays=Arrays.of(
@@ -33,6 +34,7 @@ class Novelty(BaseModel, frozen=True, allow_inf_nan=False):
             bar=round(detector.bar, 5),
             midpoint=round(detector.midpoint, 5),
             slope=round(detector.slope, 5),
+            chance_real=chance_real,
         )
 
     @property

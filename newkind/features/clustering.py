@@ -4,14 +4,15 @@
 2. `old_classes`: every item's best old class.
 3. `evidence`: how unlike that class each item is, measured against the labels.
 4. `new_classes`: the parts of the pile where that evidence is clear.
-5. `partition`: EM settles every item among the old and the new classes.
+5. `partition`: EM settles every item among the old and the new classes. A new class is dropped if
+   its settled members no longer look new.
 
 A quick look serves this result. Training starts from it.
 """
 
 import math
-from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ from newkind.features.vectors import (
     Mask,
     Points,
     group_means,
+    sums,
     unit,
 )
 from newkind.features.whitening import fit_reduction, fit_whitening
@@ -100,6 +102,12 @@ class Clustering:
         labels = self.items.pseudo_labels
         return fit_discriminant(points, clusters, labels, self.pools, count, even=even)
 
+    def chance_real(self, clusters: Labels, count: int) -> Floats:
+        """[count] that each cluster is a class of its own, and no part of an old one."""
+        if not self._can_search:
+            return np.ones(count)
+        return self._chance_real(clusters, count, self.evidence)
+
     def kmeans(self, count: int) -> Labels:
         """Semi-supervised k-means, which uses every cluster."""
         pooled = unit(group_means(self.points, self.pools))
@@ -165,17 +173,24 @@ class Clustering:
             self.search_points, self._scores, classes, self._labelled, self._reference
         )
 
-    def new_classes(self, *, promised: bool = False) -> list[NewClass]:
-        """`promised`: a person has said that there are some, so less evidence will do."""
-        if self._labelled.all() or not np.ptp(self.features, axis=0).any():
-            return []
-        evidence = self.evidence
-        rules = self.rules
-        if promised:
-            evidence = evidence._replace(surplus=MOST_SURPLUS)
-            rules = replace(rules, least_value=rules.least_value / 2)
+    def new_classes(self, evidence: Evidence) -> list[NewClass]:
         images = np.bincount(self.pools)
-        return find_new_classes(self.search_points, images, evidence, rules, self._seed)
+        return find_new_classes(self.search_points, images, evidence, self.rules, self._seed)
+
+    def _chance_real(self, clusters: Labels, count: int, evidence: Evidence) -> Floats:
+        in_pile = ~self._labelled
+        members = clusters[self.first_items][in_pile]
+        sizes = np.bincount(members, minlength=count)
+        totals = sums(evidence.of_points[in_pile], members, count)
+        chances = evidence.chance_new(totals, sizes.clip(1), self.rules.weights)
+        chances[sizes == 0] = 0
+        chances[: self.known] = 1
+        return chances
+
+    @cached_property
+    def _can_search(self) -> bool:
+        has_pile = not self._labelled.all() and np.ptp(self.features, axis=0).any()
+        return bool(has_pile and self._reference.any())
 
     @cached_property
     def first_items(self) -> Indices:
@@ -228,11 +243,14 @@ class Clustering:
             guess = round(math.sqrt(len(self.first_items) / 2))
             return self._filled(min(max(2, guess), MOST_CLUSTERS_WITHOUT_LABELS), even=True)
         found = self._found
-        if found.used > self.known and self._old_classes_are_even:
-            count = self._sizes(found.used)[0].even_count
-            is_near = count > self.known and abs(count - found.used) <= COUNT_DOUBT * count
-            if is_near and self._sizes(count)[0].unevenness(count - self.known) <= UNEVENNESS:
-                return self._filled(count, even=True)
+        if found.used == self.known or not self._old_classes_are_even:
+            return found
+        count = self._sizes(found.used)[0].even_count
+        new = count - self.known
+        keeps_most = new >= (1 - COUNT_DOUBT) * (found.used - self.known)
+        adds_few = count - found.used <= COUNT_DOUBT * count
+        if keeps_most and adds_few and self._sizes(count)[0].unevenness(new) <= UNEVENNESS:
+            return self._filled_with_new(count, even=True) or found
         return found
 
     def _partition(self, count: int) -> Partition:
@@ -240,19 +258,31 @@ class Clustering:
             return self._filled(count, even=not self.known)
         if count == self._estimated.used:
             return self._estimated
-        if self._labelled.all():
+        if not self._can_search:
             return self._found
         new = count - self.known
         with_labelled, in_pile = self._sizes(count)
-        tolerance = 2 * UNEVENNESS if self._old_classes_are_even else UNEVENNESS
-        can_fill = self._spares_old_classes(in_pile)
-        if can_fill and with_labelled.unevenness(new) <= tolerance:
-            return self._filled(count, even=True)
-        if self._estimated.even and self._estimated.used < count:
+        can_fill = new > 0 and self._spares_old_classes(in_pile)
+        filled = None
+        # A person's count is evidence too, so the sizes may be twice as uneven.
+        if can_fill and with_labelled.unevenness(new) <= 2 * UNEVENNESS:
+            filled = self._filled_with_new(count, even=True)
+        if not filled and self._estimated.even and self._estimated.used < count:
             return self._estimated  # the count was a generous guess
-        if can_fill and in_pile.unevenness(new) <= tolerance:
-            return self._filled(count, even=False)
-        return self.grown(self.new_classes(promised=True)[:new])
+        if not filled and can_fill and in_pile.unevenness(new) <= 2 * UNEVENNESS:
+            filled = self._filled_with_new(count, even=False)
+        return filled or self._searched(promised=new)
+
+    def _filled_with_new(self, count: int, *, even: bool) -> Partition | None:
+        """None if most of what the new clusters hold is of old classes.
+
+        The pieces of one large old class can pass for several classes of the usual size.
+        """
+        filled = self._filled(count, even=even)
+        evidence = self.evidence._replace(surplus=MOST_SURPLUS)
+        chances = self._chance_real(filled.clusters, count, evidence)
+        members = filled.clusters[filled.clusters >= self.known]
+        return filled if chances[members].sum() > len(members) / 2 else None
 
     def _spares_old_classes(self, in_pile: Sizes) -> bool:
         """Far too many clusters cut the old classes into pieces, which look equally large too.
@@ -266,7 +296,7 @@ class Clustering:
 
     @cached_property
     def _found(self) -> Partition:
-        return self.grown(self.new_classes())
+        return self._searched()
 
     @cached_property
     def _old_classes_are_even(self) -> bool:
@@ -274,8 +304,20 @@ class Clustering:
         sizes = np.bincount(self._found.clusters[self.items.drawn], minlength=self.known)
         return bool(median_abs_deviation(np.log1p(sizes[: self.known])) <= UNEVENNESS)
 
-    def grown(self, new_classes: list[NewClass]) -> Partition:
-        return self._settled(self.seeded(new_classes), self.known + len(new_classes))
+    def _searched(self, promised: int | None = None) -> Partition:
+        """`promised`: the number of new classes, if a person has given it."""
+        if not self._can_search:
+            return self._settled(self.old_classes, self.known)
+        evidence = self.evidence if promised is None else self.evidence.promised()
+        new_classes = self.new_classes(evidence)[:promised]
+        while True:
+            settled = self._settled(self.seeded(new_classes), self.known + len(new_classes))
+            # A class with weak evidence grows into the old class that it is a part of.
+            chances = self._chance_real(settled.clusters, settled.used, evidence)[self.known :]
+            is_clear = chances >= self.rules.least_chance
+            if is_clear.all():
+                return settled
+            new_classes = list(compress(new_classes, is_clear))
 
     def seeded(self, new_classes: list[NewClass]) -> Labels:
         """[n] the old classes, and these new ones."""

@@ -82,7 +82,7 @@ class CategoryDiscovery(BaseEstimator):
         judged = group_means(embeddings, group_numbers) if clustering.pooled else embeddings
         clusters = np.where(labels >= 0, labels, self._best(judged))
         self.labels_ = self.classes_[clusters]
-        candidates = rank_candidates(embeddings[rows], pile.labels, pile.groups, clusters[rows])
+        candidates = rank_candidates(clustering.points, pile.labels, pile.groups, clusters[rows])
         self.candidates_ = [rows[members] for members in candidates]
         return self
 

@@ -7,9 +7,9 @@ pile to pile. So each measure compares the set with labelled images that the cla
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from newkind.features.neighbours import knn_within
-from newkind.features.novelty import excess_below
 from newkind.features.vectors import Floats, Indices, Labels, Mask, Points
 
 NEIGHBOURS = 10
@@ -22,10 +22,10 @@ class EvidenceWeights(NamedTuple):
     """A logistic regression, fitted by `benchmarks.redrawn --tables weights`."""
 
     rarity: float = 1.0
-    shortfall: float = 2.3
-    missing_labels: float = 1.3
-    surplus: float = 0.65
-    intercept: float = -6.2
+    shortfall: float = 2.1
+    missing_labels: float = 1.15
+    surplus: float = 0.55
+    intercept: float = -5.4
 
 
 class Evidence(NamedTuple):
@@ -55,10 +55,14 @@ class Evidence(NamedTuple):
         surplus = np.full(len(sizes), self.surplus)
         return np.column_stack([rarity, shortfall, missing_labels, surplus])
 
-    def log_odds(self, totals: Floats, sizes: Indices, weights: EvidenceWeights) -> Floats:
-        """[m] that each set is new."""
+    def chance_new(self, totals: Floats, sizes: Indices, weights: EvidenceWeights) -> Floats:
+        """[m] that each set is of a new class."""
         *slopes, intercept = weights
-        return self.measures(totals, sizes) @ slopes + intercept
+        return expit(self.measures(totals, sizes) @ slopes + intercept)
+
+    def promised(self) -> "Evidence":
+        """A person has said that there are new classes, which counts as half of a full surplus."""
+        return self._replace(surplus=(self.surplus + MOST_SURPLUS) / 2)
 
 
 def gather_evidence(
@@ -94,6 +98,9 @@ def gather_evidence(
 
 
 def _surplus(labelled: Floats, pile: Floats) -> float:
-    """In standard errors. Chance gives about 1."""
+    """The one-sided Kolmogorov-Smirnov statistic, in standard errors. Chance gives about 1."""
+    bars = np.sort(labelled)
+    pile_share = np.searchsorted(np.sort(pile), bars) / len(pile)
+    labelled_share = np.arange(len(bars)) / len(bars)
     error = 0.5 * np.sqrt(1 / len(labelled) + 1 / len(pile))
-    return float(excess_below(pile, labelled) / error)
+    return float((pile_share - labelled_share).max() / error)

@@ -22,6 +22,8 @@ from newkind.features.vectors import (
 from newkind.features.whitening import SHRINKAGE, whitening_matrix
 
 ROUNDS = 5
+EVEN_ROUNDS = 15  # equal sizes keep the means from drifting, so more rounds only help
+LABEL_WEIGHT = 3  # against 1 for a point of the pile, which may be of a class that was missed
 TEMPERATURE = 0.04  # turns the scores into confidence, until held-out images say otherwise
 SINKHORN_STEPS = 30
 NO_CLASS = -2.0  # the bias of an empty cluster; every other score is higher
@@ -56,18 +58,21 @@ def fit_discriminant(
     fixed = memberships[labelled]
     mean = points.mean(axis=0)
     centred = points - mean
-    total_scatter = centred.T @ centred
+    weights = np.where(labelled, LABEL_WEIGHT, 1).astype(np.float32)[:, None]
+    total_scatter = (centred * weights).T @ centred
 
-    for _ in range(ROUNDS):
+    for _ in range(EVEN_ROUNDS if even else ROUNDS):
         sizes = memberships.sum(axis=0) + 1e-6
-        centres = memberships.T @ centred / sizes[:, None]
-        scatter = total_scatter - (centres.T * sizes) @ centres
+        weighted = memberships * weights
+        masses = weighted.sum(axis=0) + 1e-6
+        centres = weighted.T @ centred / masses[:, None]
+        scatter = total_scatter - (centres.T * masses) @ centres
         projection = Affine(mean, whitening_matrix(scatter, shrinkage=SHRINKAGE))
         embeddings = unit(projection(points))
 
-        means = memberships.T @ embeddings / sizes[:, None]
+        means = weighted.T @ embeddings / masses[:, None]
         squared_lengths = np.square(means).sum(axis=1)
-        variance = max(1 - np.average(squared_lengths, weights=sizes), 1e-3) / means.shape[1]
+        variance = max(1 - np.average(squared_lengths, weights=masses), 1e-3) / means.shape[1]
         biases = variance * np.log(sizes / sizes.max()) - squared_lengths / 2
         scores = group_means(embeddings, pools) @ means.T + biases
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from newkind.features.evidence import Evidence, EvidenceWeights
 from newkind.features.tree import Tree, ward_tree
@@ -26,12 +25,11 @@ class Rules:
     """`benchmarks.redrawn` measures what each rule is worth."""
 
     weights: EvidenceWeights = field(default_factory=EvidenceWeights)
-    size_penalty: float = 0.1  # the cohesion that a branch must gain to grow by a factor of e
     least_link: float = 0.02  # the share of a part's neighbours that joins it to the next part
-    least_value: float = 1.5  # points that a class must put right
     least_images: int = 6
     trees: int = 7
     least_trees: int = 5  # that must find a class
+    least_chance: float = 2 / 3  # that a class is new, once EM has settled its members
 
 
 class NewClass(NamedTuple):
@@ -61,14 +59,10 @@ def find_new_classes(
         scales = np.sqrt(random.gamma(STEADINESS, size=points.shape[1]), dtype=np.float32)
         tree = ward_tree(unit(points[searched] * scales))
         totals = tree.totals(evidence.of_points[searched])
-        chance_new = expit(evidence.log_odds(totals, tree.sizes, rules.weights))
+        chance_new = evidence.chance_new(totals, tree.sizes, rules.weights)
 
-        # The share of a branch that is one whole class. The penalty keeps apart two classes that
-        # only touch.
         share_right = _share_of_one_class(tree, neighbours, chance_new > 0.5, rules.least_link)
-        share_right -= rules.size_penalty * np.log(tree.sizes / neighbours.shape[1])
         values = tree.sizes * (chance_new * share_right - (1 - chance_new))
-        values[values < rules.least_value] = 0
         values[tree.totals(images[searched]) < rules.least_images] = 0
 
         for node in tree.best_branches(values):

@@ -90,16 +90,5 @@ def deal_folds(labels: Labels, groups: Groups, seed: int) -> Indices:
     return fold_of_group[members]
 
 
-def excess_below(pile: Floats, labelled: Floats) -> float:
-    """The most by which the pile's share below some bar exceeds the labelled images' share.
-
-    This is the one-sided Kolmogorov-Smirnov statistic.
-    """
-    bars = np.sort(labelled)
-    pile_share = np.searchsorted(np.sort(pile), bars) / len(pile)
-    labelled_share = np.arange(len(bars)) / len(bars)
-    return float((pile_share - labelled_share).max())
-
-
 def _kernel(points: Points, anchors: Points, sharpness: float) -> Floats:
     return np.exp(sharpness * (points @ anchors.T - 1))

@@ -33,7 +33,8 @@ class Sizes(NamedTuple):
     @property
     def even_count(self) -> int:
         """The number of classes, if the new ones are as large as the old."""
-        return len(self.old) + round(self.new / max(float(self.old.mean()), 1.0))
+        usual_size = max(float(np.median(self.old)), 1.0)  # some have swallowed a new class
+        return round((float(self.old.sum()) + self.new) / usual_size)
 
 
 def estimate_sizes(

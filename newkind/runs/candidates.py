@@ -16,7 +16,8 @@ SAMPLE_IMAGES = 20_000  # of the pile, and of the labelled images
 def find_candidates(results: Results) -> list[np.ndarray]:
     """Each candidate's rows in the shards, likeliest first.
 
-    A large run is searched in a sample, which keeps groups whole.
+    A large run is searched in a sample, which keeps groups whole. The search reads the frozen
+    features, since training draws a missed class into the cluster that holds it.
     """
     labelled = np.concatenate([block.images["label"] >= 0 for block in results.blocks()])
     shares = SAMPLE_IMAGES / np.bincount(labelled, minlength=2).clip(1)
@@ -27,7 +28,7 @@ def find_candidates(results: Results) -> list[np.ndarray]:
         parts.append((block.images[kept], block.embeddings[kept], block.groups[kept]))
     images, points, groups = (np.concatenate(part) for part in zip(*parts, strict=True))
     clusters = results.scores(points).argmax(axis=1)
-    candidates = rank_candidates(points, images["label"], groups, clusters)
+    candidates = rank_candidates(points @ results.frozen_axes, images["label"], groups, clusters)
     return [images["row"][members] for members in candidates]
 
 

@@ -30,7 +30,13 @@ from newkind.runs.pooling import write_pooled
 FORMAT_VERSION = 3
 BLOCK_ROWS = 8192
 _TEST_SET = "set_aside.npy"
-_OPTIONAL = (_TEST_SET, "readout.biases.npy", "readout.frozen_axes.npy", "*.pools.npy")
+_OPTIONAL = (
+    _TEST_SET,
+    "readout.biases.npy",
+    "readout.frozen_axes.npy",
+    "readout.chance_real.npy",
+    "*.pools.npy",
+)
 
 IMAGE_FIELDS = np.dtype(
     [
@@ -90,7 +96,8 @@ class ReadoutWeights(NamedTuple):
     mean: np.ndarray
     matrix: np.ndarray
     biases: np.ndarray | None = None  # [K] added to the scores
-    frozen_axes: np.ndarray | None = None  # [E, F]
+    frozen_axes: np.ndarray | None = None  # [E, F] read the frozen features off an embedding
+    chance_real: np.ndarray | None = None  # [K] that a cluster is no part of an old class
 
 
 class _Paths(BaseModel):
@@ -185,7 +192,14 @@ class Results:
             matrix=self._load("readout.matrix.npy"),
             biases=self._load_if_there("readout.biases.npy"),
             frozen_axes=self._load_if_there("readout.frozen_axes.npy"),
+            chance_real=self._load_if_there("readout.chance_real.npy"),
         )
+
+    @cached_property
+    def frozen_axes(self) -> np.ndarray:
+        """[E, F] the part of an embedding that training has not fitted to this very pile."""
+        axes = self._load_if_there("readout.frozen_axes.npy")
+        return np.eye(self.prototypes.shape[1], dtype=np.float32) if axes is None else axes
 
     def blocks(self, *, earlier: bool = False) -> Iterator[Block]:
         """Every item of this round once, labelled ones included.

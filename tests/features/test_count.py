@@ -73,3 +73,16 @@ def test_identical_images_and_an_empty_pile_hold_no_new_class():
 def test_one_label_a_class_cannot_say_what_a_class_is():
     features, *_ = blobs([10, 10], old=0)
     assert not clustering(features, np.array([0, 1] + [-1] * 18)).can_count
+
+
+def test_a_true_count_does_not_cut_up_one_large_old_class_to_fill_its_clusters():
+    features, labels, truth = few_labels([110, 24, 24, 24, 24, 2, 2, 2], old=5, noise=1.2)
+    clusters = clustering(features, labels).partition(8).clusters
+    assert set(clusters[truth == 0]) == {0}
+
+
+def test_a_cluster_that_is_part_of_an_old_class_is_doubted_and_a_new_class_is_not():
+    features, labels, truth = few_labels([100, 60, 60, 40], old=3)
+    half_of_the_first = (truth == 0) & (labels < 0) & (np.arange(len(truth)) % 2 == 0)
+    chances = clustering(features, labels).chance_real(np.where(half_of_the_first, 4, truth), 5)
+    assert chances[:4].min() > 0.95 and chances[4] < 0.5

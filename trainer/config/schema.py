@@ -21,7 +21,7 @@ class Data(Section):
     shards: Text
     """The folder or URL that `pack` or `index` wrote. It may move; its images may not change."""
     cached_views: Literal[0] | Annotated[int, Field(ge=2)] | Auto = "auto"
-    """Views cached for each image, 2 or more; `0` streams. `"auto"` is 4 if they fit in 80% of the
+    """Views cached for each image, 2 or more; `0` streams. `"auto"` is 2 if they fit in 80% of the
     free disk, and otherwise 0."""
     cache: Text | None = None
     """The cache's folder; by default `$NEWKIND_CACHE`, or `~/.cache/newkind`."""

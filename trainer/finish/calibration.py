@@ -55,17 +55,25 @@ def _novelty(results: Results) -> Novelty | None:
     """It reads the embedding's frozen part alone, since training has fitted the rest to these very
     images, and fresh ones would look strange."""
     embeddings, labels, groups = _sample(results)
-    readout = results.readout
-    axes = np.eye(embeddings.shape[1], dtype=np.float32)
-    if readout is not None and readout.frozen_axes is not None:
-        axes = readout.frozen_axes
+    axes = results.frozen_axes
     clusters = results.scores(embeddings).argmax(axis=1)
-    detector = fit_novelty_detector(embeddings @ axes, labels, clusters, groups, seed=0)
+    detector = fit_novelty_detector(embeddings @ axes, labels, clusters, groups)
     if detector is None:
         return None
     mean, matrix = detector.classifier.metric
     metric = Affine(mean @ np.linalg.pinv(axes), axes).then(matrix)
-    return Novelty.of(detector._replace(classifier=detector.classifier._replace(metric=metric)))
+    classifier = detector.classifier._replace(metric=metric)
+    return Novelty.of(detector._replace(classifier=classifier), _chance_real(results))
+
+
+def _chance_real(results: Results) -> dict[int, float]:
+    """By id, for the clusters that are in doubt."""
+    readout = results.readout
+    if readout is None or readout.chance_real is None:
+        return {}
+    # A later round lists its classes that have no image last, and the readout lacks those.
+    pairs = zip(results.summary.clusters, readout.chance_real.round(3).tolist(), strict=False)
+    return {cluster.id: chance for cluster, chance in pairs if chance < 1}
 
 
 def _in_test_set(results: Results, images: np.ndarray) -> np.ndarray:

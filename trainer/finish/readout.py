@@ -97,6 +97,7 @@ def _weights(frozen: FrozenClustering, metric: Affine, fit: Discriminant) -> Rea
         *metric.then(fit.projection.matrix),
         biases=fit.biases,
         frozen_axes=np.linalg.inv(fit.projection.matrix)[:, :frozen_width],
+        chance_real=frozen.chance_real(fit.clusters, len(fit.means)),
     )
 
 

@@ -32,7 +32,7 @@ from newkind.trainer.prepare.view_trial import View, ViewTrial
 from newkind.trainer.runtime.distributed import World
 from newkind.trainer.runtime.engine import local_ranks
 
-VIEWS = 4
+VIEWS = 2  # more cost a pass each, and scored no better
 COMPILED_STEPS = 10_000  # compiling takes about a minute, and saves some milliseconds a step
 SMALL_WIDTH = 384
 PAPER_HIDDEN = 2048

@@ -197,7 +197,9 @@ class State:
         """
         classes, probabilities = self.fit.ranking
         has_say = np.isin(classes[:, 0], self.of_prototype) & (self.answers.of_group < 0)
-        chance = np.where(has_say, self.space.chance_known(self._card), 1)
+        chance_real = np.array([self._card.chance_real(cluster) for cluster in self.classes])
+        chance_known = self.space.chance_known(self._card) * chance_real[classes[:, 0]]
+        chance = np.where(has_say, chance_known, 1)
         return Ranking(classes, probabilities * chance[:, None])
 
     def _trained_ranking(self) -> Ranking:

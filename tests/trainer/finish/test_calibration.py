@@ -38,7 +38,7 @@ def test_with_too_many_clusters_for_a_detector_the_best_score_decides(tmp_path, 
     angles = np.linspace(0, 0.5, 100)
     embeddings = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     results = write_results(tmp_path, embeddings, np.eye(2, dtype=np.float32), -1, False)
-    assert (embeddings.max(axis=1) < calibrate(results).familiar_above[0]).sum() == 5
+    assert (embeddings.max(axis=1) < calibrate(results).familiar_above[0]).sum() == 6
 
 
 def test_a_large_run_is_calibrated_on_a_sample_of_all_its_blocks(tmp_path, monkeypatch):

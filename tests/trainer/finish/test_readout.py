@@ -8,11 +8,12 @@ from tests.features.samples import clustering
 from tests.runs.synthetic import blobs
 
 
-def served(features, labels, truth, trained, clusters):
+def served(features, labels, truth, trained, clusters, anchored=True):
     """Each image's cluster, when half of the labels were held out and training ended so."""
     held = (labels >= 0) & (np.arange(len(labels)) % 2 == 0)
     frozen = clustering(features, np.where(held, -1, labels), held_out=np.where(held, labels, -1))
-    readout, prototypes = fit_readout(frozen, trained, unit(sums(trained, clusters)), anchored=True)
+    learnt = unit(sums(trained, clusters))
+    readout, prototypes = fit_readout(frozen, trained, learnt, anchored=anchored)
     inputs = np.hstack([features, trained])[:, : len(readout.mean)]
     embeddings = unit((inputs - readout.mean) @ readout.matrix)
     scores = embeddings @ prototypes.T + readout.biases
@@ -22,7 +23,8 @@ def served(features, labels, truth, trained, clusters):
 def test_training_that_ruins_the_old_classes_is_left_out():
     features, labels, truth = blobs([60] * 4, old=2)
     shuffled = np.random.default_rng(0).permutation(truth)
-    accuracy, readout = served(features, labels, truth, np.eye(4, dtype="f")[shuffled], shuffled)
+    ruined = np.eye(4, dtype="f")[shuffled]
+    accuracy, readout = served(features, labels, truth, ruined, shuffled, anchored=False)
     assert accuracy == 1
     assert len(readout.matrix) == features.shape[1]
 
