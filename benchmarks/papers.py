@@ -67,6 +67,11 @@ METHODS = {
     "full": Method("simgcd", FULL),
     "degcd-amend": Method("amend", {"objective.recipe": "degcd-amend"}),
     "degcd-printed": Method("degcd", DEGCD_AS_PRINTED),
+    "degcd-no-calibration": Method("degcd", {"objective.weights.semantic_calibration": 0}),
+    "degcd-no-contrast": Method("degcd", {"objective.weights.debiased_contrastive": 0}),
+    "degcd-no-alignment": Method("degcd", {"objective.weights.alignment": 0}),
+    "amend-no-margin": Method("amend", {"objective.weights.margin": 0}),
+    "amend-no-restarts": Method("simgcd", {"objective.recipe": "amend", "objective.neighbours": 4}),
     "full-no-degcd": Method(
         "simgcd",
         FULL
@@ -154,7 +159,8 @@ class Study:
         } | method.values
         if benchmark in AMEND_NEIGHBOURS:
             values["objective.neighbours"] = AMEND_NEIGHBOURS[benchmark]
-        if benchmark in SIMGCD_ENTROPY and name in ("simgcd", "degcd", "degcd-printed"):
+        is_on_simgcd = method.paper != "amend" and "objective.recipe" not in method.values
+        if benchmark in SIMGCD_ENTROPY and is_on_simgcd:
             values["objective.weights.entropy"] = UNSUPERVISED_SHARE * SIMGCD_ENTROPY[benchmark]
         if method.paper == "amend" and "train.epochs" in self.values:
             cycles = max(1, self.values["train.epochs"] // AMEND_CYCLE_EPOCHS)

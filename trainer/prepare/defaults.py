@@ -13,7 +13,7 @@ from newkind.trainer.config.schema import FULL_SIZE, SIGLIP, SMALL_HIDDEN, SMALL
 
 SMALL_PIXELS = 128  # images up to this size may gain nothing from the full size
 MEASURED_IMAGES = 25
-MANY_FOR_A_CPU = 10_000  # images; above it a CPU gets the small size and the fewest views
+MANY_FOR_A_CPU = 10_000  # images; above it a CPU gets the small size and fewer steps
 
 BATCH = 128
 MIN_BATCH = 16
@@ -49,7 +49,6 @@ def fitting_settings(dataset: Dataset, *, gpus: int) -> dict[str, Any]:
     settings["model.hidden_size"] = SMALL_HIDDEN  # the papers' heads would be half of a step
     if images > MANY_FOR_A_CPU:
         settings["model.image_size"] = SMALL_SIZE
-        settings["data.cached_views"] = 2
         settings["train.epochs"] = max(MIN_EPOCHS, min(epochs, MAX_CPU_STEPS // steps_per_epoch))
     return settings
 
