@@ -158,14 +158,10 @@ def review(run: Run, classes: np.ndarray) -> dict[int, str]:
     return decided
 
 
-def accuracy_by_class(run: Run, embeddings: np.ndarray, classes: np.ndarray) -> dict[str, float]:
-    """In percent, for each class that the published model has a name for."""
+def predict(run: Run, embeddings: np.ndarray) -> np.ndarray:
+    """The published model's labels."""
     best, _ = rank(run.card, embeddings, run.results.scores(embeddings), 1)
-    labels = np.array([cluster.label for cluster in run.card.clusters])
-    is_right = labels[best[:, 0]] == classes
-    return {
-        name: 100 * is_right[classes == name].mean() for name in np.intersect1d(labels, classes)
-    }
+    return np.array([cluster.label for cluster in run.card.clusters])[best[:, 0]]
 
 
 def three_rounds(features: Features, seed: int, root: Path) -> list[str]:
@@ -175,25 +171,34 @@ def three_rounds(features: Features, seed: int, root: Path) -> list[str]:
     (root / "labelled.csv").write_text("\n".join(["path,label", *lines]))
 
     arrival, test = rounds_of(features, seed), features.parts == 2
-    scores: list[dict[str, float]] = []
+    truth = features.classes[test]
+    named: dict[str, tuple[np.ndarray, list[str]]] = {}  # the answers and labels of that round
     decided: dict[int, str] = {}
     for number in range(3):
         pile = np.flatnonzero((features.parts == 1) & (arrival == number))
         run, embeddings = quick_look(root, number, features, pile, seed)
         decided |= review(run, features.classes)
-        scores.append(accuracy_by_class(run, embeddings[test], features.classes[test]))
+        answers = predict(run, embeddings[test])
+        labels = [cluster.label for cluster in run.card.clusters]
+        if number < 2:
+            named = dict.fromkeys(np.intersect1d(labels, truth), (answers, labels)) | named
 
     # Each class of the first two rounds, from the round that named it to the last.
-    earlier = scores[1] | scores[0]
-    changes = {name: scores[-1].get(name, 0) - before for name, before in earlier.items()}
+    changes = {}
+    to_later_classes = []
+    for name, (first_answers, first_labels) in named.items():
+        was_right = first_answers[truth == name] == name
+        now = answers[truth == name]
+        changes[name] = 100 * (np.mean(now == name) - was_right.mean())
+        to_later_classes.append(100 * np.mean(was_right & ~np.isin(now, first_labels)))
     worst = min(changes, key=changes.__getitem__)
-    worst_size = (features.classes[test] == worst).sum()
+    worst_size = (truth == worst).sum()
     exported = [*run.assignments(), *run.assignments(labelled=True)]
     by_person = {image_of(a.path): a.label for a in exported if a.source == "person"}
     return [
-        f"{len(earlier)}",
-        f"{np.mean(list(earlier.values())):.1f}",
+        f"{len(named)}",
         f"{np.mean(list(changes.values())):+.1f}",
+        f"{np.mean(to_later_classes):.1f}",
         f"{changes[worst]:+.0f} ({worst_size} images)",
         f"{sum(change < -10 for change in changes.values())}",
         f"{len(decided.items() & by_person.items())} of {len(decided)}",
@@ -245,7 +250,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as root:
             time_a_decision(arguments.log_steps, Path(root))
         return
-    print("| Set | Seed | Earlier classes | Their accuracy | Mean change | Worst change ", end="")
+    print(
+        "| Set | Seed | Earlier classes | Mean change | Lost to later classes | Worst change ",
+        end="",
+    )
     print("| Lost over 10 | Decisions exported |\n|---|" + "--:|" * 7)
     for file in arguments.features:
         features = Features.load(file)

@@ -4,7 +4,9 @@ import gzip
 import hashlib
 import io
 import math
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +19,9 @@ from newkind.core.boxes import Box, split_name
 from newkind.core.errors import UserError
 from newkind.datasets.manifest import ShardEntry, index_file
 from newkind.datasets.traits import COLOUR_BYTES, Traits
+
+# NumPy reads an array's header with `ast`, which is not safe in threads before Python 3.11.8.
+_PARSING = threading.Lock()
 
 UNLABELLED = -1
 ROW = np.dtype(
@@ -192,7 +197,14 @@ class ShardIndex:
         return [Record(*row, *rest) for row, *rest in zip(*columns, strict=True)]
 
 
-def _open(location: str, entry: ShardEntry) -> NpzFile:
+@contextmanager
+def _open(location: str, entry: ShardEntry) -> Iterator[NpzFile]:
+    data = _read_checked(location, entry)
+    with _PARSING, np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        yield arrays
+
+
+def _read_checked(location: str, entry: ShardEntry) -> bytes:
     url = storage.join(location, entry.index_file)
     try:
         data = storage.read(url)
@@ -200,7 +212,7 @@ def _open(location: str, entry: ShardEntry) -> NpzFile:
         problem = f"cannot be read ({storage.describe(error)})"
     else:
         if hashlib.sha256(data).hexdigest() == entry.index_sha256:
-            return np.load(io.BytesIO(data), allow_pickle=False)
+            return data
         problem = "has been altered"
     raise UserError(
         f"{storage.shown(url)}, the index of {storage.shown(entry.file)}, {problem}. "
