@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python -m benchmarks.wait DATA/grocery [--quick]
 
-Times are CPU seconds, so use one thread. The start-up is the same command on a handful of images.
+Times are CPU seconds, so use one thread. The start-up is a quick look at a handful of images.
 """
 
 import argparse
@@ -69,12 +69,12 @@ def bare_pass(run: Path, backbone: str) -> float:
 
 
 def copy_a_handful(images: Path, target: Path) -> None:
-    classes = sorted((images / "labelled").iterdir())[:2]
+    classes = sorted((images / "labelled").glob("*/"))[:2]
     for folder in [*classes, images / "unlabelled"]:
         copies = target / folder.relative_to(images)
         copies.mkdir(parents=True)
         found = sorted(path for path in folder.rglob("*") if path.is_file())
-        for number, file in enumerate(found[:: len(found) // HANDFUL][:HANDFUL]):
+        for number, file in enumerate(found[:: max(1, len(found) // HANDFUL)][:HANDFUL]):
             shutil.copy(file, copies / f"{number}{file.suffix}")
 
 

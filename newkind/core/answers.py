@@ -30,7 +30,7 @@ class Answer(Choice):
 
 class Assessment(NamedTuple):
     unfamiliar: np.ndarray  # [n] whether the image is unlike nearly all of the run's
-    known: np.ndarray  # [n] the probability that it is of a class that the model has
+    known: np.ndarray  # [n] the probability that it is of a real class that the model has
 
 
 def decide(
@@ -101,7 +101,7 @@ def for_answers(card: ModelCard, assessment: Assessment, best: Indices) -> Asses
         return assessment
     before_review = {cluster.label for cluster in trained.clusters}
     has_say = np.array([cluster.label in before_review for cluster in card.clusters])[best]
-    chance_real = np.array([card.chance_real(cluster) for cluster in card.clusters])[best]
+    chance_real = card.chance_real(card.clusters)[best]
     known = np.where(has_say, assessment.known * chance_real, 1)
     return Assessment(assessment.unfamiliar & has_say, known)
 

@@ -140,12 +140,12 @@ class ModelCard(BaseModel, frozen=True):
         mix = zip(self.clusters, self.calibration.cluster_mix, strict=False)
         return [c.id for c, share in mix if not share and c.label == unnamed_label(c.id)]
 
-    def chance_real(self, cluster: Cluster) -> float:
-        """That a cluster is a class of its own. A person who names it has settled that."""
+    def chance_real(self, clusters: Sequence[Cluster]) -> np.ndarray:
+        """That each one's label is a class of its own. A person who names it has settled that."""
         novelty = self.without_head().calibration.novelty
-        if novelty is None or cluster.label != unnamed_label(cluster.id):
-            return 1
-        return novelty.chance_real.get(cluster.id, 1)
+        by_id = novelty.chance_real if novelty else {}
+        by_label = {unnamed_label(id): chance for id, chance in by_id.items()}
+        return np.array([by_label.get(cluster.label, 1.0) for cluster in clusters])
 
     def with_head(
         self,

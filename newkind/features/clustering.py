@@ -2,9 +2,8 @@
 
 1. `points`: the features, whitened so that classes stand apart.
 2. `old_classes`: every item's best old class.
-3. `evidence`: how unlike that class each item is, measured against the labels.
-4. `new_classes`: the parts of the pile where that evidence is clear.
-5. `partition`: EM settles every item among the old and the new classes. A new class is dropped if
+3. `new_classes`: the parts of the pile that, by the `evidence`, are clearly unlike their old class.
+4. `partition`: EM settles every item among the old and the new classes. A new class is dropped if
    its settled members no longer look new.
 
 A quick look serves this result. Training starts from it.
@@ -60,6 +59,7 @@ class Partition(NamedTuple):
     clusters: Labels  # [n] the old classes come first
     used: int  # the number of clusters in use; any others stay empty
     even: bool  # whether the classes look equally large
+    evidence: Evidence | None = None  # on which the new clusters were accepted
 
 
 class Clustering:
@@ -74,7 +74,7 @@ class Clustering:
     ) -> None:
         self.items = items
         self.features = items.features
-        self.known = int(self._search_labels.max()) + 1
+        self.known = int(self._search_labels.max()) + 1  # with an earlier round's clusters
         self._find_bursts = find_bursts
         self._seed = seed
         self.rules = rules or Rules()
@@ -97,16 +97,18 @@ class Clustering:
 
     def classifier(self, count: int) -> Discriminant:
         """`partition` as a linear classifier of `metric(features)`, for fresh images too."""
-        clusters, _, even = self.partition(count)
+        clusters, _, even, _ = self.partition(count)
         points = self.metric(self.features)
         labels = self.items.pseudo_labels
         return fit_discriminant(points, clusters, labels, self.pools, count, even=even)
 
     def chance_real(self, clusters: Labels, count: int) -> Floats:
-        """[count] that each cluster is a class of its own, and no part of an old one."""
-        if not self._can_search:
-            return np.ones(count)
-        return self._chance_real(clusters, count, self.evidence)
+        """[count] that each cluster is a class of its own, and no part of an old one.
+
+        For a new cluster, that is the evidence's `chance_new` for its members.
+        """
+        evidence = self.partition(count).evidence
+        return np.ones(count) if evidence is None else self._chance_real(clusters, count, evidence)
 
     def kmeans(self, count: int) -> Labels:
         """Semi-supervised k-means, which uses every cluster."""
@@ -263,15 +265,17 @@ class Clustering:
         new = count - self.known
         with_labelled, in_pile = self._sizes(count)
         can_fill = new > 0 and self._spares_old_classes(in_pile)
-        filled = None
-        # A person's count is evidence too, so the sizes may be twice as uneven.
-        if can_fill and with_labelled.unevenness(new) <= 2 * UNEVENNESS:
-            filled = self._filled_with_new(count, even=True)
-        if not filled and self._estimated.even and self._estimated.used < count:
+        tolerance = 2 * UNEVENNESS  # a person's count is evidence too
+
+        all_are_even = can_fill and with_labelled.unevenness(new) <= tolerance
+        if all_are_even and (filled := self._filled_with_new(count, even=True)):
+            return filled
+        if self._estimated.even and self._estimated.used < count:
             return self._estimated  # the count was a generous guess
-        if not filled and can_fill and in_pile.unevenness(new) <= 2 * UNEVENNESS:
-            filled = self._filled_with_new(count, even=False)
-        return filled or self._searched(promised=new)
+        pile_is_even = can_fill and in_pile.unevenness(new) <= tolerance
+        if pile_is_even and (filled := self._filled_with_new(count, even=False)):
+            return filled
+        return self._searched(promised=new)
 
     def _filled_with_new(self, count: int, *, even: bool) -> Partition | None:
         """None if most of what the new clusters hold is of old classes.
@@ -279,10 +283,12 @@ class Clustering:
         The pieces of one large old class can pass for several classes of the usual size.
         """
         filled = self._filled(count, even=even)
-        evidence = self.evidence._replace(surplus=MOST_SURPLUS)
+        evidence = self.evidence._replace(surplus=MOST_SURPLUS)  # the sizes say that some are new
         chances = self._chance_real(filled.clusters, count, evidence)
         members = filled.clusters[filled.clusters >= self.known]
-        return filled if chances[members].sum() > len(members) / 2 else None
+        if chances[members].sum() <= len(members) / 2:
+            return None
+        return filled._replace(evidence=evidence)
 
     def _spares_old_classes(self, in_pile: Sizes) -> bool:
         """Far too many clusters cut the old classes into pieces, which look equally large too.
@@ -309,15 +315,15 @@ class Clustering:
         if not self._can_search:
             return self._settled(self.old_classes, self.known)
         evidence = self.evidence if promised is None else self.evidence.promised()
-        new_classes = self.new_classes(evidence)[:promised]
+        new_classes = self.new_classes(evidence)
         while True:
             settled = self._settled(self.seeded(new_classes), self.known + len(new_classes))
-            # A class with weak evidence grows into the old class that it is a part of.
+            # A false class draws in more of the old class that it was cut from, and looks old.
             chances = self._chance_real(settled.clusters, settled.used, evidence)[self.known :]
-            is_clear = chances >= self.rules.least_chance
-            if is_clear.all():
-                return settled
-            new_classes = list(compress(new_classes, is_clear))
+            kept = list(compress(new_classes, chances >= self.rules.least_chance))[:promised]
+            if len(kept) == len(new_classes):
+                return settled._replace(evidence=evidence)
+            new_classes = kept
 
     def seeded(self, new_classes: list[NewClass]) -> Labels:
         """[n] the old classes, and these new ones."""

@@ -46,9 +46,7 @@ def draft(state: State, card: ModelCard) -> Draft:
     else:
         clusters = state.graph_clusters
         head = np.zeros((0, 0), np.float32)
-        rejections = state.standing.rejections
-        rejected = items.recognise([r.row for r in rejections], [r.digest for r in rejections])
-        answered = np.union1d(np.flatnonzero(state.decided), rejected[rejected >= 0])
+        answered = np.flatnonzero(state.decided)
     reviewed = Reviewed(edition, _verdicts(state, answered, clusters), head)
     return Draft(state, reviewed.applied_to(card), reviewed)
 

@@ -81,6 +81,7 @@ class Summary(BaseModel, frozen=True):
     next_id: int = 0  # earlier rounds have used no cluster id from this one on
     aliases: dict[str, int] = {}  # a class's name in an earlier round -> its id
     mislabelled: dict[int, int] = {}  # digest -> the class in the input, which review corrected
+    chance_real: dict[int, float] = {}  # by id, for earlier rounds' clusters that are in doubt
     parts: int
     temperature: float = TRAINING_TEMPERATURE  # that the scores were fitted at
     grouped: bool = False  # whether some images share a group

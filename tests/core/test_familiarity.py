@@ -61,3 +61,11 @@ def test_a_doubtful_cluster_lowers_confidence_until_a_person_names_it():
         decide(card, points[:1], np.zeros((1, 1))) for card in (unnamed, named)
     )
     assert doubted.confidence == pytest.approx(0.7 * trusted.confidence)
+
+
+def test_unnamed_clusters_that_were_merged_are_doubted_as_one():
+    detector = fit_novelty_detector(
+        draw(np.arange(300) % 3, 0), np.full(300, -1), np.arange(300) % 3, np.arange(300)
+    )
+    card = card_of("new-010", "new-010", novelty=Novelty.of(detector, {10: 0.7, 11: 0.9}))
+    assert card.chance_real(card.clusters).tolist() == [0.7, 0.7]

@@ -11,14 +11,14 @@ from tests.runs.synthetic import blobs
 
 def test_a_large_class_with_few_labels_stays_whole():
     features, labels, truth = few_labels([500, 150, 40, 120], old=3, noise=1.2)
-    clusters, used, even = clustering(features, labels).partition(4)
+    clusters, used, even, _ = clustering(features, labels).partition(4)
     assert (used, even) == (4, False) and matched(truth, clusters).mean() > 0.9
 
 
 @pytest.mark.parametrize("sizes", [[60] * 6, [200, 40, 90, 60, 120, 70]])
 def test_twice_the_true_count_leaves_the_spare_clusters_empty(sizes):
     features, labels, truth = blobs(sizes, old=3)
-    clusters, used, even = clustering(features, labels).partition(12)
+    clusters, used, even, _ = clustering(features, labels).partition(12)
     assert used == 6 and even == (len(set(sizes)) == 1)
     assert matched(truth, clusters).all()
 

@@ -15,6 +15,7 @@ from newkind.runs.results import Results
 from newkind.runs.rounds import describe_carried, next_round, training
 from newkind.runs.run import Run
 from newkind.runs.training_set import with_groups
+from newkind.trainer.finish.calibration import calibrate
 from tests.runs.projects import Project, decide, embedding, images, item, labels, reject, rename
 
 KNOWN = {"cat": images("cat", 0, 4), "dog": [*images("dog", 0, 4), "cat-99.png"]}
@@ -122,6 +123,16 @@ def test_a_round_that_nobody_reviewed_serves_what_earlier_reviews_taught(project
     answers = answer(second.card, points, np.zeros((len(points), len(second.results.prototypes))))
     assert second.is_published and not second.history()
     assert {a.label for a in answers} == {"vixen"}
+
+
+def test_an_unnamed_cluster_stays_in_doubt_until_it_is_named(project, first):
+    calibration = calibrate(first.results)
+    novelty = calibration.novelty.model_copy(update={"chance_real": {2: 0.7, 3: 0.8}})
+    doubting = {"calibration": calibration.model_copy(update={"novelty": novelty})}
+    first.card.model_copy(update=doubting).save(first.folder)
+    rename(first, "new-002", "owl")
+    second = project.discover("second", KNOWN, SECOND, "first", new=["elk"])
+    assert calibrate(second.results).novelty.chance_real == {3: 0.8}
 
 
 def test_rejections_and_other_answers_are_carried_on(project, first):

@@ -70,10 +70,11 @@ def _chance_real(results: Results) -> dict[int, float]:
     """By id, for the clusters that are in doubt."""
     readout = results.readout
     if readout is None or readout.chance_real is None:
-        return {}
+        return results.summary.chance_real
     # A later round lists its classes that have no image last, and the readout lacks those.
     pairs = zip(results.summary.clusters, readout.chance_real.round(3).tolist(), strict=False)
-    return {cluster.id: chance for cluster, chance in pairs if chance < 1}
+    found_now = {cluster.id: chance for cluster, chance in pairs if chance < 1}
+    return results.summary.chance_real | found_now
 
 
 def _in_test_set(results: Results, images: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def first_prototypes(
 
 def anchored_sizes(frozen: FrozenClustering, count: int) -> Tensor:
     """The images to expect in each cluster that is used, of those drawn for the sample."""
-    clusters, used, even = frozen.partition(count)
+    clusters, used, even, _ = frozen.partition(count)
     sizes = np.bincount(clusters[frozen.sample.drawn], minlength=used).astype(np.float32)
     if even:
         sizes[:] = sizes.mean()

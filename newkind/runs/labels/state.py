@@ -89,12 +89,7 @@ class State:
         """The trained model's until there is something to learn from, and the refit's after."""
         if self.refitted:
             return _following(self._allowing_for_missed_classes(), self.answers.of_group)
-        ranking = self._trained_ranking()
-        if self.rejected.nnz:  # from an earlier round
-            affected = self.answers.rejected.sum(axis=1) > 0
-            ranking.classes[affected] = self.fit.ranking.classes[affected]
-            ranking.probabilities[affected] = self.fit.ranking.probabilities[affected]
-        return ranking
+        return self._trained_ranking()
 
     # What the classifier learns from.
 
@@ -197,7 +192,7 @@ class State:
         """
         classes, probabilities = self.fit.ranking
         has_say = np.isin(classes[:, 0], self.of_prototype) & (self.answers.of_group < 0)
-        chance_real = np.array([self._card.chance_real(cluster) for cluster in self.classes])
+        chance_real = self._card.chance_real(self.classes)
         chance_known = self.space.chance_known(self._card) * chance_real[classes[:, 0]]
         chance = np.where(has_say, chance_known, 1)
         return Ranking(classes, probabilities * chance[:, None])

@@ -72,6 +72,7 @@ def _with_rounds(summary: Summary, carried: Carried, first_row: int) -> Summary:
             "previous_run": earlier[0].folder,
             "earlier": tuple(earlier),
             "next_id": past.next_id,
+            "chance_real": past.chance_real,
             "aliases": {name: now[id] for name, id in past.aliases.items() if id in now},
             "mislabelled": {key: now[id] for key, id in past.mislabelled.items() if id in now},
         }

@@ -54,6 +54,7 @@ class Past:
     old: set[int] = field(default_factory=set)  # the clusters that were old in the latest round
     added: set[int] = field(default_factory=set)  # classes that the next round's labels bring
     aliases: dict[str, int] = field(default_factory=dict)  # earlier names of renamed classes
+    chance_real: dict[int, float] = field(default_factory=dict)  # of the clusters in doubt
     next_id: int = 0
     items: np.ndarray = field(default_factory=lambda: np.zeros(0, ITEM_FIELDS))
     mislabelled: dict[int, int] = field(default_factory=dict)  # the label that review corrected
@@ -111,7 +112,11 @@ def _classes_of(run: Run) -> Past:
         if id in names and name not in names.values()
     }
     old = {id for id, label in names.items() if label in state.old_labels}
-    return Past(names=names, old=old, aliases=aliases, next_id=run.first_free_id())
+    chances = run.card.chance_real(state.graph_clusters).tolist()
+    in_doubt = {c.id: p for c, p in zip(state.graph_clusters, chances, strict=True) if p < 1}
+    return Past(
+        names=names, old=old, aliases=aliases, chance_real=in_doubt, next_id=run.first_free_id()
+    )
 
 
 def _ids_in_latest(past: Past, run: Run, later: Run, later_ids: dict[int, int]) -> dict[int, int]:
