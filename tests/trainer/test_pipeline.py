@@ -19,7 +19,7 @@ from newkind.trainer.objective import terms
 from newkind.trainer.runtime import checkpoint
 from newkind.trainer.runtime.distributed import World
 from tests.processes import metric_lines, outcome
-from tests.tiny import settings
+from tests.tiny import settings, write_siglip
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +41,13 @@ def test_a_run_sorts_the_pile(finished_run, pictures):
         ("new-003", "new"),
     }
     assert [line["epoch"] for line in metric_lines(finished_run)] == [1, 2, 3, 4]
+
+
+def test_a_backbone_with_attention_pooling_gets_every_precision(values, tmp_path):
+    siglip = write_siglip(tmp_path / "siglip", embed_dim=128)  # too wide to fold its query away
+    asked = {"model.backbone": str(siglip), "export.precisions": ["fp16", "int8"]}
+    pipeline.train(build_config({}, values | asked | {"train.epochs": 1}))
+    assert set(ModelCard.load(tmp_path / "run").agreement) == {"fp16", "int8"}
 
 
 @pytest.mark.parametrize("views", [0, 3])

@@ -102,6 +102,8 @@ def _find_linears(graph: onnx.GraphProto, constants: dict[str, np.ndarray]) -> l
         weights = constants.get(node.input[1])
         if weights is None or weights.ndim != 2:
             continue
+        if node.input[0] in constants:  # the learnt query of attention pooling
+            continue
         before = producers[node.input[0]]
         after = consumers[node.output[0]]
         only_added_to = [follower.op_type for follower in after] == ["Add"]
