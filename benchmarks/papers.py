@@ -49,6 +49,7 @@ class Method:
 
 DEGCD_AS_PRINTED = {
     "objective.ramp": False,
+    "objective.bank_momentum": 0.99,
     "objective.plain_momentum": True,
     "objective.forward_calibration": False,
     "objective.clamp_mixing": False,
@@ -70,8 +71,6 @@ METHODS = {
     "degcd-no-calibration": Method("degcd", {"objective.weights.semantic_calibration": 0}),
     "degcd-no-contrast": Method("degcd", {"objective.weights.debiased_contrastive": 0}),
     "degcd-no-alignment": Method("degcd", {"objective.weights.alignment": 0}),
-    "amend-no-margin": Method("amend", {"objective.weights.margin": 0}),
-    "amend-no-restarts": Method("simgcd", {"objective.recipe": "amend", "objective.neighbours": 4}),
     "full-no-degcd": Method(
         "simgcd",
         FULL
@@ -273,6 +272,7 @@ def main() -> None:
     add("--views", type=int, default=4, help="cached views; 0 streams, as the papers do")
     add("--methods", nargs="+", default=DEFAULT_METHODS, choices=METHODS)
     add("--seeds", type=int, default=3)
+    add("--first-seed", type=int, default=0, help="to report on other seeds than you tuned on")
     add("--set", action="append", default=[], metavar="KEY=VALUE")
     add("--work", type=Path, default=DEFAULT_WORK)
     add("--remembered", action="store_true", help="train nothing, and show what has finished")
@@ -286,7 +286,7 @@ def main() -> None:
         values |= parse_overrides(given.set)
         study = Study(given.shards, given.truth or given.shards / "truth.csv", given.work, values)
         if not given.remembered:
-            for seed in range(given.seeds):
+            for seed in range(given.first_seed, given.first_seed + given.seeds):
                 for method in given.methods:
                     study.run(method, seed)
         print(report(study))

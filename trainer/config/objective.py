@@ -46,7 +46,7 @@ class Objective(Section):
     bank_neighbours: Count = 5
     """DeGCD: k, the memory bank's nearest rows."""
     bank_momentum: Share = 0.99
-    """DeGCD: the momentum of the memory banks' rows."""
+    """DeGCD: the momentum of the memory banks' rows. `degcd` and `degcd-amend` set it to 0."""
     mixing_beta: Positive = 0.5
     """DeGCD: the parameter of the Gamma distribution that mixes the two heads."""
     debiased_temperature: Positive = 0.1
@@ -116,8 +116,9 @@ _DEGCD = {"semantic_calibration": 0.2, "debiased_contrastive": 0.35, "alignment"
 RECIPES: dict[str, dict[str, Any]] = {
     "simgcd": {"weights": _SIMGCD},
     "amend": {"weights": _AMEND},
-    "degcd": {"weights": _SIMGCD | _DEGCD},
-    "degcd-amend": {"weights": _AMEND | _DEGCD},
+    # These start from random prototypes, and a long memory would hold them to their early mistakes.
+    "degcd": {"weights": _SIMGCD | _DEGCD, "bank_momentum": 0.0},
+    "degcd-amend": {"weights": _AMEND | _DEGCD, "bank_momentum": 0.0},
     "cipr": {"weights": _CIPR},
     "degcd-cipr": {"weights": _CIPR | _DEGCD},
     "full": {
