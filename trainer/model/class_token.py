@@ -31,6 +31,16 @@ def can_fold(block: nn.Module) -> bool:
     )
 
 
+def pool_tokens(probes: Tensor, tokens: Tensor) -> Tensor:
+    """Attention with no keys or values: [B or 1, H, D] and [B, T, D] -> [B, H, D].
+
+    It stays in the tokens' own precision, since a copy in bf16 costs more time than it saves.
+    """
+    with torch.autocast(tokens.device.type, enabled=False):
+        scores = probes.to(tokens.dtype) @ tokens.mT
+        return scores.softmax(dim=-1) @ tokens
+
+
 class Standardise(nn.Module):
     """The part of the block that has no weights, and so can be cached with the frozen blocks."""
 
@@ -71,6 +81,6 @@ class ClassTokenBlock(nn.Module):
 
         query = F.linear(x[:, 0] * gain + bias, w_query, b_query).unflatten(1, (heads, -1))
         probes = (query.transpose(0, 1) @ keys).transpose(0, 1)  # [B, H, D]
-        pooled = (probes @ x.mT).softmax(dim=-1) @ x  # [B, H, D]
+        pooled = pool_tokens(probes, x)
         out = (pooled.transpose(0, 1) @ values.mT).transpose(0, 1).flatten(1)
         return attention.proj(attention.norm(out + F.linear(bias, w_value, b_value)))

@@ -6,6 +6,8 @@ from timm.layers import AttentionPoolLatent
 from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 
+from newkind.trainer.model.class_token import pool_tokens
+
 
 class Pooling(nn.Module):
     """The model's own pooling, frozen, after blocks that train: [B, T, D] -> [B, 1, D]."""
@@ -56,8 +58,7 @@ class PoolingHead(nn.Module):
 
         query = head.q(head.latent).view(head.num_heads, 1, -1) * head.scale  # [H, 1, d]
         probes = (query @ key_weights).squeeze(1)  # [H, D]
-        attention = (probes[None] @ tokens.mT).softmax(dim=-1)  # [B, H, T]
-        pooled = attention @ tokens  # [B, H, D]
+        pooled = pool_tokens(probes[None], tokens)  # [B, H, D]
         values = (pooled.transpose(0, 1) @ value_weights.mT).transpose(0, 1).flatten(1)
         if head.kv.bias is not None:
             values = values + head.kv.bias.chunk(2)[1]
