@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from newkind.features.bursts import clearly_differs
 from newkind.features.candidates import rank_candidates
 from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.vectors import (
     Affine,
+    Floats,
     Groups,
     Indices,
     Labels,
@@ -20,6 +22,7 @@ from newkind.features.vectors import (
     column_scales,
     group_means,
     rank_within,
+    sums,
     unit,
 )
 
@@ -79,7 +82,7 @@ class CategoryDiscovery(BaseEstimator):
         self.classes_ = np.append(old_classes, first_new + np.arange(count - len(old_classes)))
 
         embeddings = self._embed(points)
-        judged = group_means(embeddings, group_numbers) if clustering.pooled else embeddings
+        judged = self._pooled(embeddings, group_numbers) if clustering.pooled else embeddings
         clusters = np.where(labels >= 0, labels, self._best(judged))
         self.labels_ = self.classes_[clusters]
         candidates = rank_candidates(clustering.points, pile.labels, pile.groups, clusters[rows])
@@ -116,9 +119,23 @@ class CategoryDiscovery(BaseEstimator):
     def _embed(self, points: Points) -> Points:
         return np.concatenate([unit(self._projection(block)) for block in _blocks(points)])
 
+    def _pooled(self, embeddings: Points, groups: Groups) -> Points:
+        """Each row's group's mean. A row that clearly differs from its group stays as it is."""
+        sizes = np.bincount(groups)[groups]
+        members = np.flatnonzero(sizes > 1)
+        own = embeddings[members]
+        totals = sums(embeddings, groups)[groups[members]]
+        others = (totals - own) / (sizes[members, None] - 1)
+        strays = members[clearly_differs(own, others, self._scores)]
+        pools = groups.copy()
+        pools[strays] = -1 - strays
+        return group_means(embeddings, pools)
+
+    def _scores(self, embeddings: Points) -> Floats:
+        return embeddings @ self._means.T + self._biases
+
     def _best(self, embeddings: Points) -> Labels:
-        scores = (block @ self._means.T + self._biases for block in _blocks(embeddings))
-        return np.concatenate([block.argmax(axis=1) for block in scores])
+        return np.concatenate([self._scores(block).argmax(axis=1) for block in _blocks(embeddings)])
 
 
 def _numbered_labels(y: ArrayLike | None, rows: int) -> tuple[Labels, Labels]:

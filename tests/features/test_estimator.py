@@ -32,6 +32,16 @@ def test_a_large_set_is_fitted_on_a_sample_and_its_candidates_are_rows_of_the_wh
     assert (labels[rows] == -1).all() and rows.max() > 400
 
 
+def test_a_frame_of_another_class_is_not_overruled_by_its_burst():
+    things, labels, truth = blobs([30, 30, 30], old=3)
+    groups = np.repeat(np.arange(90), 5)
+    features = things[groups] + 0.01 * np.random.default_rng(0).normal(size=(450, 48))
+    labels, truth = labels[groups], truth[groups]
+    stray, host = (np.flatnonzero((labels < 0) & (truth == each))[0] for each in (0, 1))
+    groups[stray] = groups[host]
+    assert np.array_equal(CategoryDiscovery().fit_predict(features, labels, groups), truth)
+
+
 @pytest.mark.parametrize(
     ("n_classes", "labels", "advice"),
     [
