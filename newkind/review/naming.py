@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from newkind.core.card import ModelCard, unnamed_label
+from newkind.core.errors import UserError
+from newkind.review.preview import preview
 from newkind.runs import publishing, staging
 from newkind.runs.decisions import Decision, Step
 from newkind.runs.labels.state import State
@@ -28,8 +30,22 @@ def name_clusters(run: Run, file: Path | None, *, reset: bool) -> tuple[ModelCar
             after = renamed(before, trained, names)
             publishing.write_files(run.results, after, None, run.dataset)
             return before, after
+        _refuse_harmful_steps(run)
         run.take(lambda state: _step(state, _checked(state, before, names), run.first_free_id()))
         return before, run.publish()
+
+
+def _refuse_harmful_steps(run: Run) -> None:
+    """Names must not carry decisions into service that publishing itself would ask about."""
+    if not run.log.exists() or run.is_published:
+        return
+    found = preview(run, run.draft())
+    if found.verdict == "worse":
+        raise UserError(
+            "Nothing was named, because that would also publish the latest decisions from review. "
+            f"{found.message} To publish them anyway, first run "
+            "`newkind review RUN --publish --accept-worse`."
+        )
 
 
 def _checked(state: State, card: ModelCard, names: Mapping[int, str]) -> dict[int, str]:

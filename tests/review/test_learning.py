@@ -6,6 +6,7 @@ import pytest
 import newkind
 from newkind.core.answers import decide
 from newkind.core.errors import UserError
+from newkind.review.naming import name_clusters
 from newkind.runs.results import Block, write_part, write_summary
 from newkind.runs.run import Run
 from tests.review.apps import Script
@@ -180,6 +181,16 @@ def test_the_preview_names_a_class_that_wrong_answers_have_ruined(tmp_path):
         newkind.Review(tmp_path).publish()
     assert Run(tmp_path).card.head is None
     assert newkind.Review(tmp_path).publish(accept_worse=True) == Run(tmp_path).card.id
+
+
+def test_naming_from_a_file_does_not_publish_a_worse_model(tmp_path):
+    scene = Scene(tmp_path, [60, 60, 60], old=3)
+    scene.app.decide(scene.paths(0), "owl")
+    steps = scene.app.history()
+    with pytest.raises(UserError, match="--accept-worse"):
+        name_clusters(Run(tmp_path), None, reset=True)
+    assert Run(tmp_path).card.head is None
+    assert scene.app.history() == steps
 
 
 def test_nothing_is_learnt_from_the_test_set(tmp_path):
