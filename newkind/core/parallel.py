@@ -36,7 +36,7 @@ def ordered_map(function: Callable[[T], R], values: Iterable[T], threads: int) -
     try:
         for value in values:
             running.append(pool.submit(unless_failed, value))
-            if len(running) >= 2 * threads:
+            while running and (running[0].done() or len(running) >= 2 * threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
