@@ -15,6 +15,14 @@ def test_a_large_class_with_few_labels_stays_whole():
     assert (used, even) == (4, False) and matched(truth, clusters).mean() > 0.9
 
 
+@pytest.mark.parametrize("seed", [0, 4])
+def test_the_true_count_does_not_cut_up_large_old_classes_to_make_all_equal(seed):
+    sizes = [200, 60, 120, 30, 60, 10, 10, 10]
+    features, labels, truth = few_labels(sizes, old=4, noise=1.7, seed=seed)
+    clusters = clustering(features, labels).partition(len(sizes)).clusters
+    assert matched(truth, clusters).mean() > 0.9
+
+
 @pytest.mark.parametrize("sizes", [[60] * 6, [200, 40, 90, 60, 120, 70]])
 def test_twice_the_true_count_leaves_the_spare_clusters_empty(sizes):
     features, labels, truth = blobs(sizes, old=3)
