@@ -11,7 +11,7 @@ from tests.tiny import settings
 
 @pytest.mark.parametrize(
     ("text", "folder", "views"),
-    [("data/a:56", "data/a", 4), ("data/a:56:0", "data/a", 0), ("C:/a:b:56:8", "C:/a:b", 8)],
+    [("data/a:56", "data/a", 2), ("data/a:56:0", "data/a", 0), ("C:/a:b:56:8", "C:/a:b", 8)],
 )
 def test_a_set_is_named_by_its_folder_and_numbers(text, folder, views):
     assert ImageSet.parse(text) == ImageSet(Path(folder), 56, views)

@@ -33,10 +33,10 @@ def answers(run):
         return {r["path"]: (int(r["cluster"]), r["label"], float(r["confidence"])) for r in rows}
 
 
-def assert_same_answers(found, expected):
+def assert_same_answers(found, expected, confidence_within=1e-3):
     assert {k: v[:2] for k, v in found.items()} == {k: v[:2] for k, v in expected.items()}
     assert [found[k][2] for k in expected] == pytest.approx(
-        [v[2] for v in expected.values()], abs=1e-3
+        [v[2] for v in expected.values()], abs=confidence_within
     )
 
 
@@ -73,7 +73,8 @@ def test_a_finished_run_exports_again_with_its_names():
     Path("named/model/model.onnx").unlink()
     command("export", "named")
     assert "first" in {label for _, label, _ in before.values()}
-    assert_same_answers(answers("named"), before)
+    # An export gives today's confidence, which allows for classes that the model lacks.
+    assert_same_answers(answers("named"), before, confidence_within=0.05)
 
 
 @pytest.mark.slow

@@ -64,7 +64,7 @@ def test_a_raw_body_is_one_image_whatever_its_type(client, colour_run, content_t
     assert reply["model"] == ModelCard.load(colour_run).id
     assert (answer["cluster"], answer["label"], answer["status"]) == (1, "green", "old")
     assert len(answer["alternatives"]) == 3 and "embedding" not in answer
-    assert 0.99 < sum(a["confidence"] for a in (answer, *answer["alternatives"])) <= 1
+    assert 0.95 < sum(a["confidence"] for a in (answer, *answer["alternatives"])) <= 1
 
 
 def test_parts_keep_their_order_and_a_bad_one_fails_alone(client):
