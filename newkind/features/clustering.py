@@ -280,14 +280,16 @@ class Clustering:
     def _filled_with_new(self, count: int, *, even: bool) -> Partition | None:
         """None if too much of what the new clusters hold is of old classes.
 
-        The pieces of one large old class can pass for several classes of the usual size. So where
-        the search saw unequal old classes, the new clusters must be as clear as the search's own.
+        The pieces of one large old class can pass for several classes of the usual size. So if the
+        old classes are still unequal once the search has taken new ones out of them, the new
+        clusters must be as clear as the search's own.
         """
         filled = self._filled(count, even=even)
         evidence = self.evidence._replace(surplus=MOST_SURPLUS)  # the sizes say that some are new
         chances = self._chance_real(filled.clusters, count, evidence)
         members = filled.clusters[filled.clusters >= self.known]
-        least_chance = 1 / 2 if self._old_classes_are_even else self.rules.least_chance
+        are_unequal = self._found.used > self.known and not self._old_classes_are_even
+        least_chance = self.rules.least_chance if are_unequal else 1 / 2
         if chances[members].sum() <= least_chance * len(members):
             return None
         return filled._replace(evidence=evidence)
