@@ -45,6 +45,7 @@ class Method:
     paper: str  # its config in deploy/
     values: Values
     published_as: str | None = None
+    baseline: str | None = "simgcd"  # the method that its gain is over
 
 
 DEGCD_AS_PRINTED = {
@@ -61,34 +62,27 @@ FULL = {
     "objective.neighbours": 4,
     "model.middle_blocks": "auto",
 }
+NO_CALIBRATION = {"objective.weights.semantic_calibration": 0}
+NO_CONTRAST = {"objective.weights.debiased_contrastive": 0}
+NO_ALIGNMENT = {"objective.weights.alignment": 0}
+NO_DEGCD = NO_CALIBRATION | NO_CONTRAST | NO_ALIGNMENT
+NO_AMEND = {
+    "objective.weights.neighbour": 0,
+    "objective.weights.margin": 0,
+    "objective.weights.contrastive": 0.65,  # SimGCD's loss takes the neighbour loss's place
+}
 METHODS = {
-    "simgcd": Method("simgcd", {}, "SimGCD"),
+    "simgcd": Method("simgcd", {}, "SimGCD", baseline=None),
     "degcd": Method("degcd", {}, "DeGCD on SimGCD"),
     "amend": Method("amend", {}, "AMEND"),
     "full": Method("simgcd", FULL),
     "degcd-amend": Method("amend", {"objective.recipe": "degcd-amend"}),
-    "degcd-printed": Method("degcd", DEGCD_AS_PRINTED),
-    "degcd-no-calibration": Method("degcd", {"objective.weights.semantic_calibration": 0}),
-    "degcd-no-contrast": Method("degcd", {"objective.weights.debiased_contrastive": 0}),
-    "degcd-no-alignment": Method("degcd", {"objective.weights.alignment": 0}),
-    "full-no-degcd": Method(
-        "simgcd",
-        FULL
-        | {
-            "objective.weights.semantic_calibration": 0,
-            "objective.weights.debiased_contrastive": 0,
-            "objective.weights.alignment": 0,
-        },
-    ),
-    "full-no-amend": Method(  # SimGCD's contrastive loss takes the neighbour loss's place
-        "simgcd",
-        FULL
-        | {
-            "objective.weights.neighbour": 0,
-            "objective.weights.margin": 0,
-            "objective.weights.contrastive": 0.65,
-        },
-    ),
+    "degcd-printed": Method("degcd", DEGCD_AS_PRINTED, baseline="degcd"),
+    "degcd-no-calibration": Method("degcd", NO_CALIBRATION, baseline="degcd"),
+    "degcd-no-contrast": Method("degcd", NO_CONTRAST, baseline="degcd"),
+    "degcd-no-alignment": Method("degcd", NO_ALIGNMENT, baseline="degcd"),
+    "full-no-degcd": Method("simgcd", FULL | NO_DEGCD, baseline="full"),
+    "full-no-amend": Method("simgcd", FULL | NO_AMEND, baseline="full"),
 }
 DEFAULT_METHODS = ["simgcd", "degcd", "amend", "full", "degcd-amend"]
 
@@ -202,28 +196,34 @@ def measure(config: Config, truth_file: Path) -> Result:
 
 
 def table(study: Study) -> str:
-    """Percent. The gain is over `simgcd` with the same seeds."""
+    """Percent. A gain is over the method's baseline with the same seeds."""
     header = ["Method", "Seeds", "All", "Old", "New", "Gain in All", "Old, best epoch - last"]
     published = PUBLISHED.get(study.shards.name)
     if published:
         header.append("Published All / Old / New")
     rows = [header, ["---"] * len(header)]
-    baseline = study.finished("simgcd")
     for name, method in METHODS.items():
         results = study.finished(name)
         if not results:
             continue
         finals = [result.final for result in results.values()]
-        paired = results.keys() & baseline.keys() if name != "simgcd" else set()
-        gains = [results[seed].final.all - baseline[seed].final.all for seed in paired]
         row = [f"`{name}`", str(len(results))]
         row += [_mean_and_spread(list(column)) for column in zip(*finals, strict=True)]
-        row.append(_mean_and_spread(gains, sign="+"))
+        row.append(_gain(study, results, method.baseline))
         row.append(_mean_and_spread([_decay_of_old(result) for result in results.values()]))
         if published:
             row.append(" / ".join(map(str, published.get(method.published_as or "", ()))))
         rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _gain(study: Study, results: dict[int, Result], baseline: str | None) -> str:
+    others = study.finished(baseline) if baseline else {}
+    seeds = results.keys() & others.keys()
+    if not seeds:
+        return ""
+    gains = [results[seed].final.all - others[seed].final.all for seed in seeds]
+    return f"{_mean_and_spread(gains, sign='+')} over `{baseline}`"
 
 
 def _decay_of_old(result: Result) -> float:
@@ -232,8 +232,6 @@ def _decay_of_old(result: Result) -> float:
 
 def _mean_and_spread(shares: list[float], sign: str = "") -> str:
     """The mean ± the standard deviation over seeds."""
-    if not shares:
-        return ""
     mean = f"{100 * statistics.fmean(shares):{sign}.1f}"
     return f"{mean} ± {100 * statistics.stdev(shares):.1f}" if len(shares) > 1 else mean
 

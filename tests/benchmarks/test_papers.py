@@ -22,10 +22,12 @@ def test_the_table_pairs_seeds_and_shows_only_what_has_finished(tmp_path):
     remember(study, "simgcd", 0, 0.6)
     remember(study, "simgcd", 1, 0.7)
     remember(study, "degcd", 1, 0.72, old_by_epoch=(0.8, 0.75))
+    remember(study, "degcd-no-contrast", 1, 0.71)
     assert papers.table(study).splitlines()[2:] == [
         "| `simgcd` | 2 | 65.0 ± 7.1 | 90.0 ± 0.0 | 40.0 ± 0.0 |  | 0.0 ± 0.0 "
         "| 60.3 / 65.6 / 57.7 |",
-        "| `degcd` | 1 | 72.0 | 90.0 | 40.0 | +2.0 | 5.0 | 64.2 / 68.4 / 62.1 |",
+        "| `degcd` | 1 | 72.0 | 90.0 | 40.0 | +2.0 over `simgcd` | 5.0 | 64.2 / 68.4 / 62.1 |",
+        "| `degcd-no-contrast` | 1 | 71.0 | 90.0 | 40.0 | -1.0 over `degcd` | 0.0 |  |",
     ]
     assert not Study(study.shards, study.truth, tmp_path, papers.REDUCED).finished("simgcd")
 
