@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from newkind.features.ridge import ridge_scores
+from benchmarks.linear import ridge_scores
 from newkind.features.vectors import unit
 from newkind.serving.loop.regression import PairedScore
 from newkind.serving.loop.verdict import judge_accuracy

@@ -17,6 +17,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 
+from benchmarks.linear import ridge_scores
 from benchmarks.pile_scores import found_classes, score_pile
 from benchmarks.redrawn_piles import Images, load, redraw
 from newkind.features.candidates import rank_candidates
@@ -24,7 +25,6 @@ from newkind.features.clustering import Clustering, ItemFeatures
 from newkind.features.evidence import EvidenceWeights
 from newkind.features.lda import TEMPERATURE
 from newkind.features.new_classes import Rules
-from newkind.features.ridge import ridge_scores
 from newkind.features.self_training import held_out_scores
 from newkind.features.tree import ward_tree
 from newkind.features.unknown import fit_novelty_detector

@@ -117,10 +117,6 @@ class Block:
     pooled: np.ndarray  # [n, D] the mean embedding of each item's pool: what it is assigned by
     pools: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # [n] when read
 
-    @classmethod
-    def ungrouped(cls, images: np.ndarray, paths: list[str], embeddings: np.ndarray) -> "Block":
-        return cls(images, paths, embeddings, images["row"], embeddings)
-
 
 class Results:
     def __init__(self, run: Path) -> None:

@@ -13,8 +13,8 @@ from newkind.features import neighbours
 from newkind.features.kmeans import kmeans
 from newkind.features.lda import fit_discriminant
 from newkind.features.neighbours import knn, knn_within
-from newkind.features.ridge import RELATIVE_ALPHA, fit_ridge, leave_group_out, ridge_scores
-from newkind.features.vectors import one_hot, unit
+from newkind.features.ridge import fit_ridge, leave_group_out
+from newkind.features.vectors import unit
 from newkind.features.whitening import principal_axes, whitening_matrix
 from tests.runs.synthetic import blobs
 
@@ -58,16 +58,6 @@ def test_ridge_equals_scikit_learn():
     points, targets, weights = normal(40, 6), normal(40, 3, seed=1), np.exp(normal(40, seed=2))
     theirs = Ridge(0.7, fit_intercept=False).fit(points, targets, weights).coef_.T
     assert fit_ridge(points, targets, alpha=0.7, weights=weights) == pytest.approx(theirs)
-
-
-def test_ridge_scores_equal_a_balanced_scikit_learn_ridge():
-    points, labels, _ = blobs([30, 10, 20], old=3, noise=2)
-    known = labels >= 0
-    weights = 1 / np.bincount(labels[known])[labels[known]]
-    weights /= weights.mean()
-    spread = np.trace(np.cov(points[known].T, aweights=weights, ddof=0))
-    model = Ridge(RELATIVE_ALPHA * spread).fit(points[known], one_hot(labels[known], 3), weights)
-    assert ridge_scores(points, labels) == pytest.approx(model.predict(points), abs=1e-3)
 
 
 @pytest.mark.parametrize("width", [5, 40])

@@ -56,7 +56,7 @@ def write_run(
     images["digest"] = random_digests if digests is None else digests
     paths = list(paths or (f"{row:05d}.png" for row in range(len(labels))))
     for part in range(2):
-        write_part(run, part, Block.ungrouped(images[part::2], paths[part::2], embeddings[part::2]))
+        write_part(run, part, ungrouped_block(images[part::2], paths[part::2], embeddings[part::2]))
     shared = {
         "run_id": run_id,
         "backbone": "tiny",
@@ -103,3 +103,7 @@ def newkind(*arguments: object) -> str:
     result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
+
+
+def ungrouped_block(images, paths, embeddings):
+    return Block(images, paths, embeddings, groups=images["row"], pooled=embeddings)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from newkind.core.card import Cluster, ModelCard, unnamed_label
 from newkind.core.images import Preprocessing
-from newkind.runs.results import IMAGE_FIELDS, Block, Results, Summary, write_part, write_summary
+from newkind.runs.results import IMAGE_FIELDS, Results, Summary, write_part, write_summary
 from newkind.trainer.finish.onnx_model import export_model
+from tests.runs.synthetic import ungrouped_block
 from tests.serving.colours import COLOURS, LABELS, OLD_CLASSES, SIZE, pixels
 
 
@@ -44,7 +45,7 @@ def write_results(
     images = np.zeros(len(embeddings), IMAGE_FIELDS)
     images["row"] = images["digest"] = np.arange(len(images))
     images["label"], images["held_out"] = labels, held_out
-    write_part(run, 0, Block.ungrouped(images, [f"{row}.png" for row in images["row"]], embeddings))
+    write_part(run, 0, ungrouped_block(images, [f"{row}.png" for row in images["row"]], embeddings))
     clusters = [
         Cluster(id=id, label=LABELS[id], status="old")
         if id < OLD_CLASSES
