@@ -38,6 +38,7 @@ Values = dict[str, Any]  # by config key
 DEPLOY = Path(__file__).parents[1] / "deploy"
 DEFAULT_WORK = Path("runs/papers")
 AMEND_CYCLE_EPOCHS = 30  # its code restarts the learning rate this often
+UNSUPERVISED_SHARE = 0.65  # our weights include this factor
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ METHODS = {
     "amend": Method("amend", {}, "AMEND"),
     "full": Method("simgcd", FULL),
     "degcd-amend": Method("amend", {"objective.recipe": "degcd-amend"}),
+    "simgcd-entropy-1": Method("simgcd", {"objective.weights.entropy": UNSUPERVISED_SHARE}),
     "degcd-printed": Method("degcd", DEGCD_AS_PRINTED, baseline="degcd"),
     "degcd-no-calibration": Method("degcd", NO_CALIBRATION, baseline="degcd"),
     "degcd-no-contrast": Method("degcd", NO_CONTRAST, baseline="degcd"),
@@ -96,7 +98,6 @@ SIMGCD_ENTROPY = {
     "aircraft": 1,
     "herbarium19": 1,
 }
-UNSUPERVISED_SHARE = 0.65  # our weights include this factor
 AMEND_NEIGHBOURS = {"cifar10": 5, "cifar100": 5, "imagenet100": 6}
 
 REDUCED = {
@@ -154,7 +155,8 @@ class Study:
             values["objective.neighbours"] = AMEND_NEIGHBOURS[benchmark]
         is_on_simgcd = method.paper != "amend" and "objective.recipe" not in method.values
         if benchmark in SIMGCD_ENTROPY and is_on_simgcd:
-            values["objective.weights.entropy"] = UNSUPERVISED_SHARE * SIMGCD_ENTROPY[benchmark]
+            entropy = UNSUPERVISED_SHARE * SIMGCD_ENTROPY[benchmark]
+            values.setdefault("objective.weights.entropy", entropy)
         if method.paper == "amend" and "train.epochs" in self.values:
             cycles = max(1, self.values["train.epochs"] // AMEND_CYCLE_EPOCHS)
             values["train.warm_restarts"] = cycles - 1

@@ -36,6 +36,7 @@ def test_each_method_gets_its_authors_settings_for_the_benchmark(tmp_path):
     study = Study(Path("shards/cifar100"), Path("truth.csv"), tmp_path, {})
     configs = {name: study.config(name, 0) for name in papers.METHODS}
     assert configs["simgcd"].objective.weights["entropy"] == 0.65 * 4
+    assert configs["simgcd-entropy-1"].objective.weights["entropy"] == 0.65
     assert configs["amend"].objective.weights["entropy"] == 0.65 * 2
     assert (configs["degcd"].train.batch_size, configs["amend"].objective.neighbours) == (256, 5)
     assert (
