@@ -63,6 +63,9 @@ FULL = {
     "objective.neighbours": 4,
     "model.middle_blocks": "auto",
 }
+LOW_ENTROPY = {"objective.weights.entropy": UNSUPERVISED_SHARE}  # SimGCD's weight 1
+# newkind's defaults. At the papers' rate with no clipping, the features can collapse.
+CLIPPED = {"train.backbone_learning_rate": 0.03, "train.max_gradient_norm": 1}
 NO_CALIBRATION = {"objective.weights.semantic_calibration": 0}
 NO_CONTRAST = {"objective.weights.debiased_contrastive": 0}
 NO_ALIGNMENT = {"objective.weights.alignment": 0}
@@ -78,7 +81,10 @@ METHODS = {
     "amend": Method("amend", {}, "AMEND"),
     "full": Method("simgcd", FULL),
     "degcd-amend": Method("amend", {"objective.recipe": "degcd-amend"}),
-    "simgcd-entropy-1": Method("simgcd", {"objective.weights.entropy": UNSUPERVISED_SHARE}),
+    "simgcd-entropy-1": Method("simgcd", LOW_ENTROPY),
+    "degcd-entropy-1": Method("degcd", LOW_ENTROPY, baseline="simgcd-entropy-1"),
+    "simgcd-clipped": Method("simgcd", CLIPPED),
+    "full-clipped": Method("simgcd", FULL | CLIPPED),
     "degcd-printed": Method("degcd", DEGCD_AS_PRINTED, baseline="degcd"),
     "degcd-no-calibration": Method("degcd", NO_CALIBRATION, baseline="degcd"),
     "degcd-no-contrast": Method("degcd", NO_CONTRAST, baseline="degcd"),
@@ -105,9 +111,7 @@ REDUCED = {
     "model.image_size": 112,
     "train.epochs": 60,
     "train.batch_size": 128,  # so that every method takes as many steps
-    "train.backbone_learning_rate": 0.03,  # DINOv2 collapses at DINO's rate without clipping
-    "train.max_gradient_norm": 1,
-}
+} | CLIPPED
 
 
 class Result(BaseModel):

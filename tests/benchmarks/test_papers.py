@@ -46,6 +46,14 @@ def test_each_method_gets_its_authors_settings_for_the_benchmark(tmp_path):
     assert reduced.config("degcd-amend", 0).train.warm_restarts == 1
 
 
+@pytest.mark.parametrize("method", ["simgcd-clipped", "full-clipped"])
+def test_a_clipped_method_trains_the_backbone_as_the_defaults_do(method, tmp_path):
+    train = Study(Path("shards/cub"), Path("truth.csv"), tmp_path, {}).config(method, 0).train
+    defaults = type(train)()
+    assert train.max_gradient_norm == defaults.max_gradient_norm
+    assert train.backbone_learning_rate == defaults.backbone_learning_rate
+
+
 @pytest.mark.slow
 def test_a_run_is_measured_once_and_plotted(pictures, shards, backbone, tmp_path):
     values = settings(shards, backbone, "-")
